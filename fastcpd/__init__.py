@@ -1,0 +1,39 @@
+"""Fast canonical polyadic (CP, PARAFAC) decomposition of tensors."""
+
+from fastcpd import solvers
+from fastcpd.algebra.contractions import mode_dot, mttkrp, multi_mode_dot
+from fastcpd.algebra.evaluation import predict, to_tensor
+from fastcpd.algebra.products import identity_tensor, khatri_rao, khatri_rao_except, kron, outer
+from fastcpd.algebra.unfolding import fold, unfold
+from fastcpd.constraints import NonNegative
+from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning
+from fastcpd.fitting.decompose import cp
+from fastcpd.fitting.results import CPResult
+from fastcpd.models import CPModel, TuckerModel
+from fastcpd.precompile import warmup
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CPModel",
+    "CPResult",
+    "ConvergenceWarning",
+    "DegeneracyWarning",
+    "NonNegative",
+    "TuckerModel",
+    "cp",
+    "fold",
+    "identity_tensor",
+    "khatri_rao",
+    "khatri_rao_except",
+    "kron",
+    "mode_dot",
+    "mttkrp",
+    "multi_mode_dot",
+    "outer",
+    "predict",
+    "solvers",
+    "to_tensor",
+    "unfold",
+    "warmup",
+]

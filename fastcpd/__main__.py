@@ -1,0 +1,88 @@
+"""`python -m fastcpd`: fit a tensor from the command line."""
+
+import argparse
+import sys
+import tokenize
+import warnings
+from typing import NoReturn
+
+import numpy as np
+
+import fastcpd as fc
+from fastcpd.runtime.clock import on_first_compile, stopwatch
+
+_PLANTED_SHAPE, _PLANTED_RANK, _PLANTED_NOISE = (40, 30, 20), 3, 0.01
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"fastcpd: error: {' '.join(message.split())}\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="python -m fastcpd", description="Fit a CP decomposition to a tensor.")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a .npy file; without one, a planted tensor is fitted")
+    parser.add_argument("--rank", type=int, metavar="R", help="the number of components; needed with FILE")
+    parser.add_argument("--nonnegative", action="store_true", help="keep every factor nonnegative")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random start (default: 0)")
+    return parser
+
+
+def _planted() -> np.ndarray:
+    rng = np.random.default_rng(2027)
+    signal = np.einsum("ir,jr,kr->ijk", *(rng.random((length, _PLANTED_RANK)) for length in _PLANTED_SHAPE))
+    noise = rng.standard_normal(_PLANTED_SHAPE)
+    return signal + _PLANTED_NOISE * np.linalg.norm(signal) / np.linalg.norm(noise) * noise
+
+
+def _read(path: str) -> np.ndarray:
+    try:
+        with open(path, "rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:  # NumPy parses the header as Python
+        raise ValueError(f"{path} is not a .npy file of numbers, or is damaged: {error}") from None
+
+
+def _announce_compiling() -> None:
+    print("compiling kernels; they are cached for later runs", file=sys.stderr, flush=True)
+
+
+def _fit_and_report(tensor: np.ndarray, name: str, rank: int, nonnegative: bool, seed: int) -> None:
+    with on_first_compile(_announce_compiling), stopwatch() as clock, warnings.catch_warnings(record=True) as caught:
+        fit = fc.cp(tensor, rank, constraints=fc.NonNegative() if nonnegative else None, rng=seed)
+        seconds = clock.working
+    print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}")
+    print(f"rank            {rank}{', nonnegative' if nonnegative else ''}")
+    print(f"relative error  {fit.rel_error:.7g}")
+    print(f"fit             {1 - fit.rel_error:.7f}")
+    print(f"sweeps          {fit.n_iter} ({'converged' if fit.converged else 'not converged'})")
+    print(f"time            {seconds:.3f} s, and {clock.compiling:.1f} s to compile or load kernels")
+    for warning in caught:
+        print(f"fastcpd: warning: {warning.message}", file=sys.stderr)
+
+
+def main(argv: list[str] | None = None) -> None:
+    """Run the command."""
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if options.file is not None and options.rank is None:
+        parser.error("--rank is needed with a file")
+    if options.seed < 0:
+        parser.error(f"--seed must be at least 0, not {options.seed}")
+    rank = _PLANTED_RANK if options.rank is None else options.rank
+    try:
+        if options.file is None:
+            tensor, name = _planted(), f"planted rank {_PLANTED_RANK} with {_PLANTED_NOISE:.0%} noise"
+        else:
+            tensor, name = _read(options.file), options.file
+        _fit_and_report(tensor, name, rank, options.nonnegative, options.seed)
+    except (ValueError, TypeError, MemoryError) as error:
+        parser.error(str(error) or "out of memory")
+    except KeyboardInterrupt:
+        parser.exit(130, "fastcpd: interrupted\n")
+
+
+if __name__ == "__main__":
+    main()

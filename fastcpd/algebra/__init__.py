@@ -1,0 +1,1 @@
+"""The public kernels: each checks its arguments, then runs compiled code."""

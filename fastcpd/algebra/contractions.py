@@ -1,0 +1,135 @@
+"""Products of a tensor with matrices."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcpd import checks
+from fastcpd.kernels.permute import contiguous, copy_into
+from fastcpd.output import write_result
+from fastcpd.tensors.dense import Dense
+
+
+def _operand(value: Any, name: str, tensor: np.ndarray, mode: int, transpose: bool = False) -> np.ndarray:
+    """A vector or a J x Iₙ matrix that fits `mode`."""
+    matrix = checks.real_array(value, name)
+    if matrix.ndim not in (1, 2):
+        raise ValueError(f"{name} must be a matrix or a vector, but has shape {matrix.shape}")
+    operand = matrix.T if transpose else matrix
+    if operand.shape[-1] != tensor.shape[mode]:
+        things = "entries" if matrix.ndim == 1 else "rows" if transpose else "columns"
+        raise ValueError(
+            f"{name} has {operand.shape[-1]} {things}, but mode {mode} of tensor has length {tensor.shape[mode]}"
+        )
+    return operand
+
+
+def _multiply(tensor: np.ndarray, mode: int, operand: np.ndarray, dtype: np.dtype, out: Any) -> np.ndarray:
+    """One product, laid out in memory as `tensor` is. A vector drops its mode."""
+    dense, matrix = Dense(tensor, dtype), operand.astype(dtype, copy=False)
+    shape = (*tensor.shape[:mode], *matrix.shape[:-1], *tensor.shape[mode + 1 :])
+    axes = dense.modes
+    if matrix.ndim == 1:
+        matrix, axes = matrix[None], [other - (other > mode) for other in axes if other != mode]
+    return write_result(out, shape, dtype, [tensor], lambda result: dense.mode_product(matrix, mode, result), axes)
+
+
+def mode_dot(tensor: ArrayLike, matrix: ArrayLike, mode: int, *, out: np.ndarray | None = None) -> np.ndarray:
+    """The n-mode product: `matrix`, of shape (J, Iₙ), times every fibre along `mode`.
+
+    A vector in place of the matrix drops the mode.
+
+    Examples
+    --------
+    >>> fc.mode_dot(np.ones((2, 3, 4)), np.ones((5, 3)), 1).shape
+    (2, 5, 4)
+    >>> fc.mode_dot(np.ones((2, 3, 4)), np.ones(3), 1).shape
+    (2, 4)
+    """
+    array = checks.real_array(tensor, "tensor", min_ndim=1)
+    mode = checks.index(mode, array.ndim)
+    operand = _operand(matrix, "matrix", array, mode)
+    return _multiply(array, mode, operand, checks.working_dtype(array, operand), out)
+
+
+def multi_mode_dot(
+    tensor: ArrayLike,
+    matrices: Sequence[ArrayLike],
+    modes: Sequence[int] | None = None,
+    transpose: bool = False,
+    *,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Several n-mode products, taken in the order that needs the fewest operations.
+
+    `matrices[i]`, or its transpose, goes with `modes[i]`; by default there is one for every
+    mode. Modes are those of `tensor`, before any vector has dropped one.
+
+    Examples
+    --------
+    >>> fc.multi_mode_dot(np.ones((2, 3, 4)), [np.ones(2), np.ones((5, 4))], modes=[0, 2]).shape
+    (3, 5)
+    """
+    array = checks.real_array(tensor, "tensor", min_ndim=1)
+    items = checks.array_list(matrices, "matrices")
+    if modes is not None and not isinstance(modes, Iterable):
+        raise TypeError(f"modes must be a sequence of integers, not {modes!r}")
+    chosen = [checks.index(mode, array.ndim, "a mode") for mode in (range(array.ndim) if modes is None else modes)]
+    if len(chosen) != len(items):
+        raise ValueError(f"matrices has {len(items)} entries for {len(chosen)} modes; say which with modes=")
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"modes names a mode twice: {chosen}")
+    operands = {mode: _operand(items[i], f"matrices[{i}]", array, mode, transpose) for i, mode in enumerate(chosen)}
+    dtype = checks.working_dtype(array, *operands.values())
+
+    # Swapping two neighbouring products shows that the cheapest order ascends in 1/I - 1/J.
+    chosen.sort(key=lambda mode: 1 / operands[mode].shape[-1] - 1 / math.prod(operands[mode].shape[:-1]))
+    remaining = list(range(array.ndim))
+    for mode in chosen:
+        array = _multiply(array, remaining.index(mode), operands[mode], dtype, out if mode == chosen[-1] else None)
+        if operands[mode].ndim == 1:
+            remaining.remove(mode)
+    return array
+
+
+def mttkrp(
+    tensor: ArrayLike,
+    factors: Sequence[ArrayLike],
+    mode: int,
+    weights: ArrayLike | None = None,
+    *,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """The matricised tensor times Khatri-Rao product X₍ₙ₎Bₙ, without forming either matrix.
+
+    `factors` has an entry for every mode, and `factors[mode]` is ignored. Column r of the
+    result is multiplied by `weights[r]`.
+
+    Examples
+    --------
+    >>> x = np.arange(24).reshape(2, 3, 4)
+    >>> fc.mttkrp(x, [np.arange(1, 2 * n + 1).reshape(n, 2) for n in x.shape], 0)
+    array([[1138., 1760.],
+           [2866., 4640.]])
+    """
+    array = checks.real_array(tensor, "tensor", min_ndim=2)
+    mode = checks.index(mode, array.ndim)
+    items = checks.array_list(factors, "factors")
+    if len(items) != array.ndim:
+        raise ValueError(f"factors has {len(items)} entries, but tensor has {array.ndim} modes")
+    others = checks.real_arrays(items, "factors", 2, skip=mode)
+    rank, dtype = checks.shared_rank(others, "factors"), checks.working_dtype(array, *others)
+    others = [np.ascontiguousarray(factor, dtype) for factor in others]
+    if weights is not None:
+        others[0] = others[0] * checks.weight_vector(weights, rank).astype(dtype)
+    others.insert(mode, others[0])  # never read
+    for other, (factor, length) in enumerate(zip(others, array.shape, strict=True)):
+        if other != mode and len(factor) != length:
+            raise ValueError(f"factors[{other}] has {len(factor)} rows, but mode {other} of tensor has length {length}")
+    result = Dense(array, dtype).mttkrp(others, mode)[:, :rank]
+    if out is None:
+        return contiguous(result)
+    return write_result(out, result.shape, dtype, (), lambda target: copy_into(target, result))

@@ -1,0 +1,102 @@
+"""Outer, Kronecker and Khatri-Rao products."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcpd import checks
+from fastcpd.kernels import factors as factor_kernels
+from fastcpd.kernels import kronecker
+from fastcpd.output import write_result
+
+
+def _kron(matrices: list[np.ndarray], shape: tuple[int, ...], out: Any) -> np.ndarray:
+    dtype = checks.working_dtype(*matrices)
+    converted = [matrix.astype(dtype, copy=False) for matrix in matrices]
+    return write_result(out, shape, dtype, matrices, lambda result: kronecker.kron(converted, result))
+
+
+def outer(vectors: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.ndarray:
+    """The tensor with entries vectors[0][i] · vectors[1][j] · …
+
+    Examples
+    --------
+    >>> fc.outer([[1, 2], [3, 4, 5]])
+    array([[ 3.,  4.,  5.],
+           [ 6.,  8., 10.]])
+    """
+    checked = checks.real_arrays(vectors, "vectors", 1)
+    return _kron([vector[None] for vector in checked], tuple(map(len, checked)), out)
+
+
+def kron(matrices: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.ndarray:
+    """The Kronecker product matrices[0] ⊗ matrices[1] ⊗ …
+
+    Examples
+    --------
+    >>> fc.kron([[[1, 2]], [[1], [10]]])
+    array([[ 1.,  2.],
+           [10., 20.]])
+    """
+    checked = checks.real_arrays(matrices, "matrices", 2)
+    shape = math.prod(map(len, checked)), math.prod([matrix.shape[1] for matrix in checked])
+    return _kron(checked, shape, out)
+
+
+def _khatri_rao(matrices: list[np.ndarray], name: str, weights: Any, out: Any) -> np.ndarray:
+    rank, dtype = checks.shared_rank(matrices, name), checks.working_dtype(*matrices)
+    if weights is not None:
+        matrices = [checks.weight_vector(weights, rank).astype(dtype)[None], *matrices]
+    shape = math.prod(map(len, matrices)), rank
+    return write_result(out, shape, dtype, (), lambda result: factor_kernels.khatri_rao(matrices, result))
+
+
+def khatri_rao(
+    matrices: Sequence[ArrayLike], weights: ArrayLike | None = None, *, out: np.ndarray | None = None
+) -> np.ndarray:
+    """The column-wise Kronecker product matrices[0] ⊙ matrices[1] ⊙ …
+
+    The last matrix's row runs fastest. Column r is multiplied by `weights[r]`.
+
+    Examples
+    --------
+    >>> fc.khatri_rao([[[1, 2], [3, 4]], [[1, 1], [10, 100]]])
+    array([[  1.,   2.],
+           [ 10., 200.],
+           [  3.,   4.],
+           [ 30., 400.]])
+    """
+    return _khatri_rao(checks.real_arrays(matrices, "matrices", 2), "matrices", weights, out)
+
+
+def khatri_rao_except(
+    factors: Sequence[ArrayLike], mode: int, order: str = "F", *, out: np.ndarray | None = None
+) -> np.ndarray:
+    """The Khatri-Rao product Bₙ of all factors but `factors[mode]`.
+
+    A CP model with unit weights has `unfold(X, n, order) == factors[n] @ Bₙ.T`. The factors
+    descend in order "F" and ascend in order "C".
+    """
+    checks.choice(order, "order", ("F", "C"))
+    items = checks.array_list(factors, "factors")
+    if len(items) < 2:
+        raise ValueError("factors must hold at least 2 matrices")
+    others = checks.real_arrays(items, "factors", 2, skip=checks.index(mode, len(items)))
+    return _khatri_rao(others[::-1] if order == "F" else others, "factors", None, out)
+
+
+def identity_tensor(size: int, ndim: int) -> np.ndarray:
+    """The tensor of `ndim` modes, each of length `size`, with ones on its superdiagonal.
+
+    Examples
+    --------
+    >>> fc.identity_tensor(2, 3).ravel()
+    array([1., 0., 0., 0., 0., 0., 0., 1.])
+    """
+    size, ndim = checks.integer(size, "size", 1), checks.integer(ndim, "ndim", 1)
+    tensor = np.zeros((size,) * ndim)
+    tensor.ravel()[:: sum(size**mode for mode in range(ndim))] = 1
+    return tensor

@@ -1,0 +1,77 @@
+"""Between a tensor and its unfoldings."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcpd import checks
+from fastcpd.kernels.permute import copy_into
+from fastcpd.kernels.source import merged_axes
+from fastcpd.output import write_result
+
+
+def _other_modes(ndim: int, mode: int, order: str) -> list[int]:
+    """The modes that make up the columns, slowest first."""
+    checks.choice(order, "order", ("F", "C"))
+    others = [other for other in range(ndim) if other != mode]
+    return others[::-1] if order == "F" else others
+
+
+def unfold(tensor: ArrayLike, mode: int, order: str = "F", *, out: np.ndarray | None = None) -> np.ndarray:
+    """The matrix whose columns are the fibres along `mode`.
+
+    In order "F" (Kolda and Bader, pyttb) the first of the other modes runs fastest along a
+    row; in order "C" (TensorLy) the last does. The result is a view where no copy is needed,
+    and keeps any dtype.
+
+    Examples
+    --------
+    >>> x = np.arange(8).reshape(2, 2, 2)
+    >>> fc.unfold(x, 0)
+    array([[0, 2, 1, 3],
+           [4, 6, 5, 7]])
+    >>> fc.unfold(x, 0, order="C")
+    array([[0, 1, 2, 3],
+           [4, 5, 6, 7]])
+    """
+    array = checks.any_array(tensor, "tensor")
+    mode = checks.index(mode, array.ndim)
+    others = _other_modes(array.ndim, mode, order)
+    by_rows = array.transpose(mode, *others)
+    shape = len(by_rows), math.prod(by_rows.shape[1:])
+    if out is None and (array.size < 2 or len(merged_axes(by_rows[:1])) == 1):
+        return by_rows.reshape(shape)
+    if out is None:  # copy in the layout that keeps the fastest axis fastest
+        by_columns = abs(array.strides[mode]) == array.itemsize and shape[0] >= 8
+    else:
+        by_columns = isinstance(out, np.ndarray) and out.flags.fnc
+    source, axes = (array.transpose(*others, mode), (1, 0)) if by_columns else (by_rows, None)
+    return write_result(out, shape, array.dtype, [array], lambda result: copy_into(result, source), axes)
+
+
+def fold(
+    matrix: ArrayLike, mode: int, shape: Sequence[int], order: str = "F", *, out: np.ndarray | None = None
+) -> np.ndarray:
+    """The tensor of `shape` that `unfold` turns into `matrix`: a view of it, unless `out` is given.
+
+    Examples
+    --------
+    >>> x = np.arange(24).reshape(2, 3, 4)
+    >>> np.array_equal(fc.fold(fc.unfold(x, 1), 1, x.shape), x)
+    True
+    """
+    array = checks.any_array(matrix, "matrix")
+    if not isinstance(shape, Iterable):
+        raise TypeError(f"shape must be a sequence of integers, not {shape!r}")
+    lengths = tuple(checks.integer(length, f"shape[{i}]", 0) for i, length in enumerate(shape))
+    mode = checks.index(mode, len(lengths))
+    modes = [mode, *_other_modes(len(lengths), mode, order)]
+    expected = lengths[mode], math.prod(lengths[other] for other in modes[1:])
+    if array.shape != expected:
+        raise ValueError(f"matrix has shape {array.shape}, but mode {mode} of shape {lengths} unfolds to {expected}")
+    view = array.reshape([lengths[other] for other in modes]).transpose(np.argsort(modes))
+    if out is None:
+        return view
+    return write_result(out, lengths, array.dtype, [array], lambda result: copy_into(result, view))

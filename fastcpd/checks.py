@@ -1,0 +1,124 @@
+"""Check and convert what users pass. Code below this point trusts its arguments."""
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def any_array(value: Any, name: str) -> np.ndarray:
+    """`value` as a plain array of any dtype, copied only if it is not one already."""
+    if type(value) is np.ndarray:
+        return value
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; missing values are not supported yet")
+    if type(value).__module__ == "pyttb.tensor":
+        return value.data
+    if hasattr(value, "nnz"):
+        raise TypeError(f"{name} is sparse ({type(value).__name__}); only dense arrays are supported so far")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def real_array(value: Any, name: str, ndim: int | None = None, min_ndim: int = 0) -> np.ndarray:
+    """`value` as a non-empty array of a type that kernels read."""
+    array = any_array(value, name)
+    dtype = array.dtype
+    if dtype.kind not in "fiub":
+        found = f"dtype {dtype}" if array.ndim else type(value).__name__
+        raise TypeError(f"{name} must be an array of real numbers, not {found}")
+    if array.ndim < min_ndim or ndim not in (None, array.ndim):
+        wanted = {1: "a vector", 2: "a matrix"}[ndim] if ndim else f"a tensor of {min_ndim} or more modes"
+        raise ValueError(f"{name} must be {wanted}, but has shape {array.shape}")
+    if not array.size:
+        raise ValueError(f"{name} is empty: it has shape {array.shape}")
+    if dtype.kind == "f" and dtype not in (FLOAT32, FLOAT64):
+        return array.astype(FLOAT32 if dtype.itemsize <= 4 else FLOAT64)
+    return array if dtype.isnative and array.flags.aligned else array.astype(dtype.newbyteorder("="))
+
+
+def array_list(values: Any, name: str) -> list[Any]:
+    """The items of a non-empty sequence of arrays, not yet checked themselves."""
+    if type(values) is not list and (not isinstance(values, Iterable) or isinstance(values, str | Mapping)):
+        raise TypeError(f"{name} must be a sequence of arrays, not {type(values).__name__}")
+    items = list(values)
+    if not items:
+        raise ValueError(f"{name} is empty")
+    return items
+
+
+def real_arrays(values: Any, name: str, ndim: int, skip: int | None = None) -> list[np.ndarray]:
+    """Each of `values` but number `skip`, checked."""
+    items = array_list(values, name)
+    return [real_array(item, f"{name}[{i}]", ndim) for i, item in enumerate(items) if i != skip]
+
+
+def shared_rank(matrices: Sequence[np.ndarray], name: str) -> int:
+    """The number of columns, which must be the same in all."""
+    columns = [matrix.shape[1] for matrix in matrices]
+    if len(set(columns)) > 1:
+        raise ValueError(f"{name} must all have the same number of columns, but have {columns}")
+    return columns[0]
+
+
+def weight_vector(weights: Any, rank: int, name: str = "weights") -> np.ndarray:
+    """One weight for each component."""
+    vector = real_array(weights, name, 1)
+    if len(vector) != rank:
+        raise ValueError(f"{name} has {len(vector)} entries, but the factors have {rank} columns")
+    return vector
+
+
+def working_dtype(*arrays: np.ndarray) -> np.dtype:
+    """float32 if all the arrays are, else float64."""
+    for array in arrays:
+        if array.dtype != FLOAT32:
+            return FLOAT64
+    return FLOAT32
+
+
+def integer(value: Any, name: str, least: int | None = None) -> int:
+    """`value` as an int."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = int(value)
+    if least is not None and number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def nonnegative_number(value: Any, name: str) -> float:
+    """`value` as a float that is neither negative nor NaN."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not float(value) >= 0:
+        raise ValueError(f"{name} must be zero or more, not {value}")
+    return float(value)
+
+
+def index(value: Any, count: int, name: str = "mode", things: str = "modes") -> int:
+    """A possibly negative index into `count` things, counted from 0."""
+    number = integer(value, name)
+    if not -count <= number < count:
+        raise ValueError(f"{name} is {number}, which is out of range for {count} {things}")
+    return number % count
+
+
+def choice(value: Any, name: str, options: tuple[Any, ...]) -> None:
+    """Refuse anything but one of `options`."""
+    if not isinstance(value, str | bool) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def generator(rng: Any) -> np.random.Generator:
+    """A generator from a seed, from a generator, or from fresh entropy."""
+    if rng is None or isinstance(rng, np.random.Generator):
+        return np.random.default_rng(rng)
+    if not isinstance(rng, numbers.Integral):
+        raise TypeError(f"rng must be an integer, a numpy.random.Generator or None, not {type(rng).__name__}")
+    return np.random.default_rng(integer(rng, "rng", 0))

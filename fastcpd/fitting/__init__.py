@@ -1,0 +1,1 @@
+"""`cp`, and what it reports."""

@@ -1,0 +1,1 @@
+"""Compiled kernels and their schedules. They trust their arguments: callers check first."""

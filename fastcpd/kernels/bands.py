@@ -1,0 +1,48 @@
+"""Bands: a few dozen rows of a factor, transposed into float64 so that one vector holds a column.
+
+The rows of a block problem are independent and its columns are not, so this is the direction
+in which a solve can use vectors.
+"""
+
+import numpy as np
+from numba import uintp
+
+from fastcpd.runtime.jit import helper, share
+from fastcpd.runtime.simd import vector_makers
+from fastcpd.runtime.target import VECTOR_BYTES
+from fastcpd.runtime.threads import parts_for
+
+_REGISTERS = 8  # enough independent sums to hide the latency of a multiply-add
+BAND = _REGISTERS * VECTOR_BYTES // 8
+load_column, splat_column = vector_makers(_REGISTERS)
+
+
+def parts_for_bands(rows: int, rank: int, cycles: float) -> int:
+    """The parts for work that goes `cycles` times through a rank x rank matrix for each row."""
+    return min(parts_for(rows * rank * (4 + cycles * rank / 8)), -(-rows // BAND))
+
+
+@helper
+def band_starts(rows: int, part: int, parts: int) -> range:
+    """The first row of each of the part's bands. They do not depend on the number of parts."""
+    first, stop = share((rows + BAND - 1) // BAND, part, parts)
+    return range(first * BAND, stop * BAND, BAND)
+
+
+@helper
+def read_band(matrix: np.ndarray, row: int, rank: int, band: np.ndarray, at: int) -> None:
+    """Transpose `rank` columns of the rows from `row` on into `band[at:]`. Missing rows are zero."""
+    rows = min(BAND, len(matrix) - row)
+    for r in range(rank):
+        i = 0
+        while i < BAND:
+            band[uintp(at + r * BAND + i)] = matrix[uintp(row + i), uintp(r)] if i < rows else 0
+            i += 1
+
+
+@helper
+def write_band(band: np.ndarray, row: int, matrix: np.ndarray) -> None:
+    """Transpose the start of `band` back into the rows from `row` on."""
+    for i in range(min(BAND, len(matrix) - row)):
+        for r in range(matrix.shape[1]):
+            matrix[uintp(row + i), uintp(r)] = band[uintp(r * BAND + i)]

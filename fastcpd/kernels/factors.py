@@ -1,0 +1,116 @@
+"""Rows of a Khatri-Rao product, computed from the factors as they are needed.
+
+A tuple of factors would compile once per order, so kernels get them end to end in one array,
+with a table of (length, start) for each mode. A start of -1 marks a mode that is left out.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numba import uintp
+
+from fastcpd.runtime.jit import Kernel, helper, share
+from fastcpd.runtime.memory import scratch_of, workspace
+from fastcpd.runtime.simd import lanes_of, load, splat, store
+from fastcpd.runtime.target import lanes
+from fastcpd.runtime.threads import parts_for
+
+
+@functools.cache
+def _slack(dtype: np.dtype) -> np.ndarray:
+    return np.zeros(lanes(dtype), dtype)
+
+
+def stack(factors: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
+    """The factors end to end, with room for a vector load that starts in the last row."""
+    return np.concatenate((*factors, _slack(dtype)), axis=None)
+
+
+@functools.lru_cache(maxsize=256)
+def mode_table(lengths: tuple[int, ...], rank: int, left_out: int = -1) -> np.ndarray:
+    """Where `stack` puts each factor, when it is given all but `left_out`."""
+    table, start = [], 0
+    for mode, length in enumerate(lengths):
+        table.append((length, -1 if mode == left_out else start))
+        start += 0 if mode == left_out else length * rank
+    return np.array(table, np.intp)
+
+
+@helper
+def fibre_weights(stacked: np.ndarray, modes: np.ndarray, rank: int, fibre: int, out: np.ndarray, at: int) -> int:
+    """Multiply the factor rows that a fibre along the last mode shares, into `out[at:]`.
+
+    It writes whole vectors, so lanes past `rank` hold junk. Returns the fibre's index in the
+    mode that is left out.
+    """
+    step, left_out = lanes_of(out), 0
+    for c in range(0, rank, step):
+        store(out, at + c, splat(out, 1))
+    for mode in range(len(modes) - 2, -1, -1):
+        length, start = modes[mode, 0], modes[mode, 1]
+        index = fibre % length
+        fibre //= length
+        if start < 0:
+            left_out = index
+        else:
+            for c in range(0, rank, step):
+                store(out, at + c, load(out, at + c) * load(stacked, start + index * rank + c))
+    return left_out
+
+
+@helper
+def khatri_rao_rows(
+    stacked: np.ndarray, modes: np.ndarray, rank: int, row: int, stop: int, out: np.ndarray, at: int
+) -> None:
+    """Write the rows from `row` to `stop` into `out[at:]`. It needs the room that `rows_scratch` gives."""
+    step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
+    weights_at = at + (stop - row) * rank + step
+    while row < stop:
+        fibre_weights(stacked, modes, rank, row // length, out, weights_at)
+        first = row % length
+        run = min(stop - row, length - first)
+        for j in range(first, first + run):
+            for c in range(0, rank, step):  # the next row overwrites what spills over
+                store(out, at + c, load(out, weights_at + c) * load(stacked, start + j * rank + c))
+            at += rank
+        row += run
+
+
+def rows_scratch(rows: int, rank: int, dtype: np.dtype) -> int:
+    """The room that `khatri_rao_rows` needs."""
+    return (rows + 1) * rank + 2 * lanes(dtype)
+
+
+@Kernel
+def _khatri_rao(
+    part: int, parts: int, stacked: np.ndarray, modes: np.ndarray, rank: int, last_rows: int,
+    out: np.ndarray, space: np.ndarray,
+) -> None:  # fmt: skip
+    scratch = scratch_of(space, part)
+    first, stop = share(len(out) // rank, part, parts)
+    # Rows go straight to `out` while what spills over stays inside this part's share.
+    direct = max(first, stop - last_rows)
+    if direct > first:
+        khatri_rao_rows(stacked, modes, rank, first, direct, out, first * rank)
+    khatri_rao_rows(stacked, modes, rank, direct, stop, scratch, np.intp(0))
+    for i in range((stop - direct) * rank):
+        out[uintp(direct * rank + i)] = scratch[uintp(i)]
+
+
+def khatri_rao(factors: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:
+    """Fill the C-contiguous `out` with the Khatri-Rao product of factors of its dtype."""
+    rank, dtype = out.shape[1], out.dtype
+    parts, last_rows = parts_for(out.size), -(-rows_scratch(0, rank, dtype) // rank)
+    modes = mode_table(tuple(map(len, factors)), rank)
+    space = workspace(parts, rows_scratch(last_rows, rank, dtype), dtype)
+    _khatri_rao(parts, stack(factors, dtype), modes, rank, last_rows, out.ravel(), space)
+    return out
+
+
+def khatri_rao_or_factor(factors: Sequence[np.ndarray]) -> np.ndarray:
+    """The Khatri-Rao product, which for one factor is that factor and no copy."""
+    if len(factors) == 1:
+        return factors[0]
+    return khatri_rao(factors, np.empty((math.prod(map(len, factors)), factors[0].shape[1]), factors[0].dtype))

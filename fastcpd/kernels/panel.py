@@ -1,0 +1,123 @@
+"""Panels: small matrices packed for the register tile, and the block product that uses them.
+
+A panel is cut into strips one to three vectors wide. The strip that starts at column c holds
+its rows one after another, from element c * depth on. Columns past the edge are zero.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import uintp
+
+from fastcpd.runtime.jit import Kernel, helper, share
+from fastcpd.runtime.memory import aligned_empty, read_only
+from fastcpd.runtime.simd import lanes_of, load, store
+from fastcpd.runtime.target import padded
+from fastcpd.runtime.threads import parts_for
+from fastcpd.runtime.tile import CURSOR_BITS, TILE_ROWS, multiply_tile
+
+TALLEST_TILE = max(TILE_ROWS)
+_ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
+
+
+@helper
+def _strip(vectors: int) -> tuple[int, int]:
+    """The next strip's width and its tile's rows, with that many vectors left in the panel."""
+    if vectors == 1:
+        return 1, _ROWS_1
+    if vectors == 2 or vectors == 4:  # 2 + 2 is faster than 3 + 1
+        return 2, _ROWS_2
+    return 3, _ROWS_3
+
+
+def row_group(vectors: int) -> int:
+    """The fewest rows that fill every tile of a panel that many vectors wide."""
+    group = 1
+    while vectors:
+        width, height = _strip.py_func(vectors)
+        group, vectors = math.lcm(group, height), vectors - width
+    return group
+
+
+@Kernel
+def _pack(
+    part: int, parts: int, matrix: np.ndarray, depth: int, columns: int, transposed: bool, out: np.ndarray
+) -> None:
+    lanes = lanes_of(out)
+    down, across = (1, depth) if transposed else (columns, 1)
+    first, stop = share(depth, part, parts)
+    column = 0
+    while column < columns:
+        width = lanes * _strip((columns - column + lanes - 1) // lanes)[0]
+        for k in range(first, stop):
+            at, start = column * depth + k * width, k * down + column * across
+            c = 0
+            while c < width:
+                out[uintp(at + c)] = matrix[uintp(start + c * across)] if column + c < columns else 0
+                c += 1
+        column += width
+
+
+def pack(matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """The panel of a C-contiguous matrix, or of its transpose."""
+    depth, columns = matrix.shape[::-1] if transposed else matrix.shape
+    panel = aligned_empty(depth * padded(columns, matrix.dtype), matrix.dtype)
+    _pack(parts_for(len(panel)), read_only(matrix), depth, columns, transposed, panel)
+    return panel
+
+
+@helper
+def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> None:
+    """block (+)= left @ some rows and strips of a panel.
+
+    shape: (rows, columns, depth). The columns end where a strip does.
+    left:  (array, offset, row stride, depth stride).
+    right: (panel, its depth, first row, first column).
+    out:   (block, whether to add). Its rows are `columns` apart, with room for a spare tile.
+    ahead: (array, offset, lines): the elements at `offset + lines` are fetched meanwhile.
+    """
+    rows, columns, depth = shape
+    values, start, row_stride, depth_stride = left
+    panel, panel_depth, first_row, first_column = right
+    block, add = out
+    future, future_at, lines = ahead
+    lanes = lanes_of(panel)
+
+    steps, vectors = 0, columns // lanes
+    while vectors:
+        width, height = _strip(vectors)
+        steps += (rows + height - 1) // height * depth
+        vectors -= width
+    pace = ((len(lines) << CURSOR_BITS) - 1) // steps
+
+    cursor = column = 0
+    while column < columns:
+        width, height = _strip((columns - column) // lanes)
+        strip_at = (first_column + column) * panel_depth + first_row * width * lanes
+        row = 0
+        while row < rows:
+            multiply_tile(
+                (rows - row, width, depth),
+                (values, start + row * row_stride, row_stride, depth_stride),
+                (panel, strip_at),
+                (block, row * columns + column, columns, add),
+                (future, future_at, lines, cursor, pace),
+            )
+            cursor += pace * depth
+            row += height
+        column += width * lanes
+
+
+@helper
+def store_block(block: np.ndarray, rows: int, columns: int, stride: int, out: np.ndarray, at: int, gap: int) -> None:
+    """Copy rows that are `stride` apart in `block` to rows that are `gap` apart in `out[at:]`."""
+    step = lanes_of(out)
+    for i in range(rows):
+        if columns < step:
+            for c in range(columns):
+                out[uintp(at + i * gap + c)] = block[uintp(i * stride + c)]
+        else:
+            for c in range(0, columns, step):
+                last = min(c, columns - step)  # the final vector overlaps the one before
+                store(out, at + i * gap + last, load(block, i * stride + last))

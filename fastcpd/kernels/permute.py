@@ -1,0 +1,84 @@
+"""Copy a strided array into C order: the work of an unfolding that cannot be a view."""
+
+import math
+
+import numpy as np
+from numba import uintp
+
+from fastcpd.kernels.source import flat_memory, merged_axes
+from fastcpd.runtime.jit import Kernel, share
+from fastcpd.runtime.threads import parts_for
+
+_SMALL = 1 << 15  # elements below which NumPy has finished before a kernel starts
+_MOVERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
+TUNE = dict(W=256, H=32)
+
+
+@Kernel
+def _copy(part: int, parts: int, values: np.ndarray, origin: int, axes: np.ndarray, out: np.ndarray) -> None:
+    """Each row of `axes` is (length, tile, stride in `values`, stride in `out`).
+
+    Tiles span the first two rows, and the other rows only count tiles.
+    """
+    tiles = 1
+    for axis in range(len(axes)):
+        tiles *= (axes[axis, 0] + axes[axis, 1] - 1) // axes[axis, 1]
+    first, stop = share(tiles, part, parts)
+    read_step, write_step = axes[0, 2], axes[0, 3]
+    for tile in range(first, stop):
+        read, write, rest = origin, 0, tile
+        width = height = 0
+        for axis in range(len(axes)):
+            length, side = axes[axis, 0], axes[axis, 1]
+            count = (length + side - 1) // side
+            index = rest % count * side
+            rest //= count
+            read += index * axes[axis, 2]
+            write += index * axes[axis, 3]
+            if axis < 2:
+                width, height = height, min(side, length - index)
+        for _ in range(height):
+            if read_step == 1 and write_step == 1:
+                for i in range(width):
+                    out[uintp(write + i)] = values[uintp(read + i)]
+            else:
+                for i in range(width):
+                    out[uintp(write + i * write_step)] = values[uintp(read + i * read_step)]
+            read += axes[1, 2]
+            write += axes[1, 3]
+
+
+def _tiling(array: np.ndarray) -> np.ndarray:
+    """The kernel's `axes`: a tile pairs the output's fastest axis with the input's."""
+    merged = [(1, 0), *merged_axes(array)]
+    lengths = [length for length, _ in merged]
+    axes = [(length, stride, math.prod(lengths[i + 1 :])) for i, (length, stride) in enumerate(merged)][::-1]
+    along = axes.pop(0)
+    if abs(along[1]) == 1 and along[0] >= 8:  # whole runs, in the order of the output
+        across, sides = axes[0], (min(along[0], 4096), max(1, 4096 // along[0]))
+    else:
+        across = min(axes, key=lambda axis: (axis[0] == 1, abs(axis[1])))
+        width = min(along[0], max(TUNE["W"], 4096 // across[0]))
+        sides = width, max(TUNE["H"], 4096 // width)
+    axes.remove(across)
+    pair = [(along[0], sides[0], *along[1:]), (across[0], sides[1], *across[1:])]
+    if along[0] < min(8, across[0]):  # too short for the inner loop
+        pair.reverse()
+    return np.array([*pair, *((length, 1, read, write) for length, read, write in axes)], np.intp)
+
+
+def copy_into(out: np.ndarray, array: np.ndarray) -> np.ndarray:
+    """Fill the C-contiguous `out`, of the same dtype and size, with `array` in C order."""
+    mover = _MOVERS.get(array.itemsize)
+    whole_elements = mover and not array.dtype.hasobject and not any(step % array.itemsize for step in array.strides)
+    if array.size < _SMALL or not whole_elements:
+        out.reshape(array.shape)[...] = array
+    else:
+        values, origin = flat_memory(array.view(mover))
+        _copy(parts_for(2 * array.size), values, origin, _tiling(array), out.ravel().view(mover))
+    return out
+
+
+def contiguous(array: np.ndarray) -> np.ndarray:
+    """`array` in C order, copied only if it is not."""
+    return array if array.flags.c_contiguous else copy_into(np.empty(array.shape, array.dtype), array)

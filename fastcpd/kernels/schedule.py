@@ -1,0 +1,158 @@
+"""Cut a contraction into blocks that fit the caches, and into tasks that fill the threads."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcpd.kernels.panel import TALLEST_TILE, row_group
+from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
+
+KIB = 1024
+TUNE = dict(RB=64, RD=8, TB=128, TR=8, TD=24, MR=192, PR=48)
+
+# fmt: off
+TASK = np.dtype([(name, np.intp) for name in (
+    "depth", "inner", "block_rows", "block_depth",  # the contraction, and its blocks
+    "first_row", "rows", "segments", "segment_stride",  # the rows of this task: evenly spaced segments
+    "depth_start", "depth_stop",  # its share of the sum
+    "first_chunk", "stop_chunk",  # its share of the columns
+    "slot",  # which copy of the output it writes to
+    "stage_at", "stage_stride",  # where, in its scratch space, it stages the tensor
+)])
+# fmt: on
+
+
+class Contraction(NamedTuple):
+    """A tensor of shape (outer, depth, inner) times a depth x columns panel."""
+
+    outer: int
+    depth: int
+    inner: int
+    columns: int  # padded to whole vectors
+    itemsize: int
+
+    @property
+    def rows(self) -> int:
+        return self.outer * self.inner
+
+    @property
+    def vectors(self) -> int:
+        return self.columns * self.itemsize // VECTOR_BYTES
+
+    @property
+    def aliased(self) -> bool:
+        """Whether the runs of a block all fall in the same few cache sets."""
+        return self.inner * self.itemsize % (16 * KIB) == 0 and self.depth > 8
+
+    def cycles(self) -> float:
+        """Roughly what it costs one core. Only comparisons rest on this."""
+        streak, group = self.rows if self.inner == 1 else self.inner, row_group(min(self.vectors, 5))
+        fill = streak / (streak + -streak % group)
+        per_element = max(self.vectors / 2 / fill, self.itemsize / 6)
+        if self.inner > 1:
+            per_element *= 1.5 if self.aliased else 1.2 if self.inner * self.itemsize > 8 * KIB else 1.1
+        tiles = self.rows * (2 * self.vectors + 3) / fill
+        return self.rows * self.depth * per_element + tiles + 100 * self.rows / streak
+
+
+class Schedule(NamedTuple):
+    """What a kernel needs to run one contraction."""
+
+    tasks: np.ndarray  # a TASK for each part
+    slots: int  # copies of the output, summed afterwards in order
+    chunks: np.ndarray  # the edges of the column chunks
+    lines: np.ndarray  # the offset of each cache line of a block, for prefetching
+    scratch: int  # elements of scratch space for each part
+    staged: bool  # whether copying each block repays itself
+
+
+def even_step(length: int, most: int, multiple: int = 1) -> int:
+    """The step that cuts `length` into equal pieces of about `most`, rounded up to a multiple."""
+    step = -(-length // -(-length // max(most, 1)))
+    return min(length, step + -step % multiple)
+
+
+def _shares(count: int, parts: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(count * part // parts for part in range(parts + 1)))
+
+
+def column_chunks(columns: int, itemsize: int, most_bytes: int = 2 * KIB) -> list[int]:
+    """Edges that cut a wide panel into chunks, between its strips."""
+    lanes = VECTOR_BYTES // itemsize
+    step = even_step(columns, most_bytes // itemsize, 3 * lanes)
+    return [*range(0, max(1, columns - lanes), step), columns]
+
+
+def block_lines(runs: int, run: int, stride: int, itemsize: int) -> np.ndarray:
+    """The offset of each cache line in `runs` stretches of `run` elements, `stride` apart."""
+    line = CACHE_LINE // itemsize
+    if run >= stride:
+        return np.arange(0, runs * stride, line)
+    return np.add.outer(np.arange(runs) * stride, np.arange(0, run + line - 1, line)).ravel()
+
+
+def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -> list[dict[str, int]]:
+    """What sets each task apart from the whole job.
+
+    Row r adds to output row r // after % length, where `target` is (length, after).
+    """
+    length, after = target
+    before = job.rows // (length * after)
+    few_rows = job.rows < 48 * parts
+    if few_rows and chunks >= parts:
+        return [{"first_chunk": a, "stop_chunk": b} for a, b in _shares(chunks, parts)]
+    if few_rows and job.depth >= max(job.rows, parts):
+        return [{"depth_start": a, "depth_stop": b, "slot": i} for i, (a, b) in enumerate(_shares(job.depth, parts))]
+    # Private copies of a small output let every thread read one unbroken stretch of the tensor.
+    if before * after > 1 and (length < 16 * parts or 100 * parts * job.columns < before * after * job.depth):
+        shares = _shares(job.rows, min(parts, job.rows))
+        return [{"first_row": a, "rows": b - a, "slot": i} for i, (a, b) in enumerate(shares)]
+    return [
+        {"first_row": a * after, "rows": (b - a) * after, "segments": before, "segment_stride": length * after}
+        for a, b in _shares(length, min(parts, length))
+    ]
+
+
+def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
+    """The rows and depth of a block. Long runs of memory matter most, then staying in L2."""
+    size, group = job.itemsize, row_group(columns * job.itemsize // VECTOR_BYTES)
+    most_rows = max(48, TUNE["MR"] * KIB // (columns * size))
+    if job.inner > 1:
+        block_rows = even_step(min(rows, job.inner), min(most_rows, TUNE["TR"] * KIB // size), group)
+        depth = max(TUNE["TD"], TUNE["TB"] * KIB // (block_rows * size))
+        return block_rows, even_step(job.depth, min(depth, 256))
+    if job.depth * job.columns * size > 256 * KIB and job.vectors > 3:  # the panel streams too: use each piece well
+        return even_step(rows, TUNE["PR"], group), even_step(job.depth, 3 * KIB // size, CACHE_LINE // size)
+    block_depth = even_step(job.depth, TUNE["RD"] * KIB // size, CACHE_LINE // size)
+    return even_step(rows, min(most_rows, TUNE["RB"] * KIB // (block_depth * size)), group), block_depth
+
+
+@functools.lru_cache(maxsize=256)
+def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[int, int] | None = None) -> Schedule:
+    """Plan `job` for at most `parts` threads.
+
+    With a `target` (see `_split`) whole rows are summed into the output. Without one, each
+    row is stored, a chunk of columns at a time.
+    """
+    chunks = [0, job.columns] if target else column_chunks(job.columns, job.itemsize)
+    columns = max(b - a for a, b in itertools.pairwise(chunks))
+    shares = _split(job, parts, target or (job.rows, 1), len(chunks) - 1)
+    block_rows, block_depth = _blocks(job, max(share.get("rows", job.rows) for share in shares), columns)
+
+    runs, run, stride = (block_rows, block_depth, job.depth) if job.inner == 1 else (block_depth, block_rows, job.inner)
+    line, lines = CACHE_LINE // job.itemsize, block_lines(runs, run, stride, source_itemsize)
+    # An odd number of lines between staged runs spreads them over the cache sets.
+    stage_stride = run if run == stride and run < 32 * line else (-(-run // line) | 1) * line
+    stage_at = (block_rows + TALLEST_TILE) * columns
+
+    whole = dict.fromkeys(TASK.names or (), 0) | {
+        "depth": job.depth, "inner": job.inner, "block_rows": block_rows, "block_depth": block_depth,
+        "rows": job.rows, "segments": 1, "depth_stop": job.depth, "stop_chunk": len(chunks) - 1,
+        "stage_at": stage_at, "stage_stride": stage_stride,
+    }  # fmt: skip
+    tasks = np.array([tuple((whole | share).values()) for share in shares], TASK)
+    scratch = stage_at + max(runs * stage_stride, columns)
+    staged = job.aliased and job.vectors >= 8 and job.cycles() > 1e7
+    return Schedule(tasks, int(tasks["slot"].max()) + 1, np.array(chunks), lines, scratch, staged)

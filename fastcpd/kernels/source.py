@@ -1,0 +1,86 @@
+"""A dense tensor as kernels read it: flat memory, addressed by C-order position."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types, uintp
+from numba.extending import intrinsic
+from numpy.lib.stride_tricks import as_strided
+
+from fastcpd.runtime.jit import helper
+from fastcpd.runtime.memory import read_only
+
+
+class Source(NamedTuple):
+    """The tensor `scale * array`, read in place.
+
+    `axes` is None where `values` can be used as it is. Otherwise kernels stage it a block at
+    a time with `read_run`, and `axes` holds (length, stride) pairs from the fastest axis to
+    the slowest, after a first row (0, offset of the first element).
+    """
+
+    values: np.ndarray
+    axes: np.ndarray | None
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, array: np.ndarray, dtype: np.dtype, scale: float = 1.0) -> "Source":
+        """Read `array` as `dtype`. Its strides must be whole elements."""
+        if array.flags.c_contiguous and array.dtype == dtype and scale == 1:
+            return cls(read_only(array), None)
+        values, origin = flat_memory(array)
+        axes = merged_axes(array)
+        return cls(values, np.array([(0, origin), *reversed(axes)], np.intp), scale)
+
+    def staged(self) -> "Source":
+        """The same tensor, to be copied block by block even if it could be read directly."""
+        return self if self.axes is not None else self._replace(axes=np.array([(0, 0), (len(self.values), 1)], np.intp))
+
+
+def flat_memory(array: np.ndarray) -> tuple[np.ndarray, int]:
+    """A read-only view of the memory that `array` spans, and where its first element lies."""
+    reach = [(length - 1) * stride // array.itemsize for length, stride in zip(array.shape, array.strides, strict=True)]
+    lowest = array[tuple(slice(-1, None) if extent < 0 else slice(1) for extent in reach)]
+    span = 1 + sum(map(abs, reach))
+    return as_strided(lowest, (span,), (array.itemsize,), writeable=False), -sum(min(0, extent) for extent in reach)
+
+
+def merged_axes(array: np.ndarray) -> list[tuple[int, int]]:
+    """The fewest (length, stride in elements) pairs that walk `array` in C order."""
+    axes: list[tuple[int, int]] = []
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        if length > 1:
+            step = stride // array.itemsize
+            outer = axes.pop()[0] if axes and axes[-1][1] == length * step else 1
+            axes.append((outer * length, step))
+    return axes or [(1, 1)]
+
+
+@intrinsic
+def readable(_: Any, values: Any, axes: Any, stage: Any) -> Any:
+    """`values` where `axes` is None, else `stage`. Their dtypes may differ, so types decide."""
+    signature = stage.copy(readonly=True)(values, axes, stage)
+    return signature, lambda _, __, ___, args: args[0 if axes == types.none else 2]
+
+
+@helper
+def read_run(source: Any, start: int, count: int, out: np.ndarray, at: int) -> None:
+    """Convert `count` elements, from C-order position `start` on, into `out[at:]`."""
+    values, axes, scale = source
+    length, stride = axes[1, 0], axes[1, 1]
+    stop = start + count
+    while start < stop:
+        offset, rest = axes[0, 1], start
+        for axis in range(1, len(axes) - 1):
+            offset += rest % axes[axis, 0] * axes[axis, 1]
+            rest //= axes[axis, 0]
+        offset += rest * axes[-1, 1]
+        run = min(stop - start, length - start % length)
+        if stride == 1 and scale == 1:
+            for i in range(run):
+                out[uintp(at + i)] = values[uintp(offset + i)]
+        else:
+            for i in range(run):
+                out[uintp(at + i)] = values[uintp(offset + i * stride)] * scale
+        start += run
+        at += run

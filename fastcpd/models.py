@@ -1,0 +1,60 @@
+"""CP and Tucker models."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcpd import checks
+
+
+class CPModel(NamedTuple):
+    """The tensor Σᵣ weights[r] · factors[0][:, r] ∘ factors[1][:, r] ∘ …
+
+    Attributes
+    ----------
+    weights : ndarray of shape (rank,)
+    factors : list of ndarray
+        One matrix of shape (Iₙ, rank) for each mode.
+    """
+
+    weights: np.ndarray
+    factors: list[np.ndarray]
+
+
+class TuckerModel(NamedTuple):
+    """The tensor `core`, multiplied by factors[n] along each mode n.
+
+    Attributes
+    ----------
+    core : ndarray
+    factors : list of ndarray
+        One matrix of shape (Iₙ, core.shape[n]) for each mode.
+    """
+
+    core: np.ndarray
+    factors: list[np.ndarray]
+
+
+def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
+    """Check a (weights, factors) or (core, factors) pair, and give its arrays one float dtype."""
+    if hasattr(model, "factor_matrices"):  # pyttb
+        model = model.weights if hasattr(model, "weights") else model.core, model.factor_matrices
+    pair = list(model) if isinstance(model, Iterable) and not isinstance(model, str | np.ndarray) else []
+    if len(pair) != 2 or (isinstance(pair[1], np.ndarray) and pair[1].ndim < 3):
+        raise TypeError(
+            f"{name} must be a pair (weights, factors) or (core, factors), such as a fit's .model; "
+            f"got {type(model).__name__}"
+        )
+    factors = checks.real_arrays(pair[1], f"{name}.factors", 2)
+    if len(factors) < 2:
+        raise ValueError(f"{name} must have at least 2 factors, but has {len(factors)}")
+    columns = tuple(factor.shape[1] for factor in factors)
+    first = np.ones(columns[0], checks.FLOAT32) if pair[0] is None else checks.real_array(pair[0], f"{name}[0]")
+    if first.ndim <= 1:
+        checks.weight_vector(first, checks.shared_rank(factors, f"{name}.factors"), f"{name}.weights")
+    elif first.shape != columns:
+        raise ValueError(f"{name}.core has shape {first.shape}, but its factors have {columns} columns")
+    dtype = checks.working_dtype(first, *factors)
+    kind = CPModel if first.ndim == 1 else TuckerModel
+    return kind(first.astype(dtype, copy=False), [np.ascontiguousarray(factor, dtype) for factor in factors])

@@ -1,0 +1,38 @@
+"""The `out=` argument."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def write_result(
+    out: Any, shape: tuple[int, ...], dtype: np.dtype, inputs: Iterable[np.ndarray],
+    fill: Callable[[np.ndarray], Any], axes: Sequence[int] | None = None,
+) -> np.ndarray:  # fmt: skip
+    """Have `fill` write a result, to `out` if there is one.
+
+    `fill` gets a C-contiguous array that overlaps no input, with the result's axes in the
+    order `axes`.
+    """
+    if out is not None:
+        if not isinstance(out, np.ndarray):
+            raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+        if out.shape != shape:
+            raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+        if out.dtype != dtype:
+            raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+        if not out.flags.writeable:
+            raise ValueError("out is read-only")
+        view = np.asarray(out).transpose(axes or range(len(shape)))
+        if view.flags.carray and not any(np.may_share_memory(out, array) for array in inputs):
+            fill(view)
+            return out
+    result = np.empty(shape if axes is None else [shape[axis] for axis in axes], dtype)
+    fill(result)
+    if axes is not None:
+        result = result.transpose(sorted(range(len(axes)), key=axes.__getitem__))
+    if out is None:
+        return result
+    out[...] = result
+    return out

@@ -1,0 +1,28 @@
+"""Compile ahead of time."""
+
+import numpy as np
+
+from fastcpd.algebra.contractions import mode_dot, mttkrp
+from fastcpd.algebra.evaluation import predict, to_tensor
+from fastcpd.algebra.products import khatri_rao, outer
+from fastcpd.algebra.unfolding import unfold
+from fastcpd.constraints import NonNegative
+from fastcpd.fitting.decompose import cp
+from fastcpd.runtime.jit import compile_shells
+
+
+def warmup() -> None:
+    """Compile the kernels for contiguous float32 and float64 data into Numba's disk cache.
+
+    Run it once when building a container or starting a worker, so that no later call waits.
+    """
+    for dtype in (np.float64, np.float32):
+        tensor = np.arange(32**3, dtype=dtype).reshape(32, 32, 32)
+        model = cp(tensor, 1, constraints={0: NonNegative()}, tol=0, max_iter=2, progress=False).model
+        mttkrp(tensor, model.factors, 0)
+        mode_dot(tensor, model.factors[0].T, 0)
+        khatri_rao(model.factors)
+        outer([model.weights, model.weights])
+        unfold(to_tensor(model), 1)
+        predict(model, [[0, 0, 0]])
+    compile_shells()

@@ -1,0 +1,56 @@
+"""Arrays in the forms that kernels take."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from fastcpd.runtime.target import CACHE_LINE
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """`array` flat and read-only, so that one compiled signature serves every input."""
+    flat = array.ravel()
+    flat.setflags(write=False)
+    return flat
+
+
+def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
+    """A flat array that starts on a cache line, unless it is too small to repay the trouble."""
+    if size < 2048:
+        return np.empty(size, dtype)
+    buffer = np.empty(size + CACHE_LINE, dtype)
+    start = -buffer.ctypes.data % CACHE_LINE // dtype.itemsize
+    return buffer[start : start + size]
+
+
+def workspace(parts: int, size: int, dtype: np.dtype) -> np.ndarray:
+    """Scratch space of `size` elements for each part, which claims its own with `scratch_of`."""
+    return np.empty((parts, size + CACHE_LINE), dtype)
+
+
+@intrinsic
+def scratch_of(_: Any, space: Any, part: Any) -> Any:
+    """The part's share of a workspace. It starts on a cache line, and shares none."""
+    flat, itemsize = space.copy(ndim=1), space.dtype.bitwidth // 8
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        whole, number = context.make_array(space)(context, builder, args[0]), args[1].type
+        width = cgutils.unpack_tuple(builder, whole.shape)[1]
+        row = builder.gep(whole.data, [builder.mul(args[1], width)])
+        start = cgutils.pointer_add(builder, row, builder.and_(builder.neg(builder.ptrtoint(row, number)), number(CACHE_LINE - 1)))
+        size = builder.sub(width, number(CACHE_LINE))
+        share = context.make_array(flat)(context, builder)
+        populate_array(share, start, [size], [number(itemsize)], number(itemsize), meminfo=None)
+        return share._getvalue()
+
+    return flat(space, types.intp), emit
+
+
+@intrinsic
+def as_input(_: Any, array: Any) -> Any:
+    """`read_only` for compiled code."""
+    return array.copy(readonly=True)(array), lambda _, __, ___, args: args[0]

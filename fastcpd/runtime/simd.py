@@ -1,0 +1,151 @@
+"""A vector value for Numba kernels: several floats held in registers.
+
+LLVM maps a vector onto whatever the processor has (SSE, AVX2, AVX-512, NEON). Offsets count
+elements of a C-contiguous array, and are checked only under `NUMBA_BOUNDSCHECK=1`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fastcpd.runtime.target import VECTOR_BYTES
+
+_I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    """The Numba type of `lanes` floats."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}x{lanes})")
+
+    @classmethod
+    def of(cls, array: Any, registers: int = 1) -> "Vector":
+        """As many of the elements of `array` as fill that many registers."""
+        return cls(array.dtype, registers * VECTOR_BYTES * 8 // array.dtype.bitwidth)
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+class Memory:
+    """Emits accesses to one array."""
+
+    def __init__(self, context: Any, builder: Any, array_type: Any, array: Any) -> None:
+        self._context, self._builder = context, builder
+        self._array = context.make_array(array_type)(context, builder, array)
+
+    def _address(self, offset: Any, lanes: int | None) -> Any:
+        builder = self._builder
+        if config.BOUNDSCHECK:
+            for index in (offset, builder.add(offset, offset.type((lanes or 1) - 1))):
+                cgutils.do_boundscheck(self._context, builder, index, self._array.nitems)
+        address = builder.gep(self._array.data, [offset])
+        return builder.bitcast(address, ir.VectorType(address.type.pointee, lanes).as_pointer()) if lanes else address
+
+    def load(self, offset: Any, lanes: int | None = None) -> Any:
+        return self._builder.load(self._address(offset, lanes), align=1)
+
+    def store(self, offset: Any, vector: Any) -> None:
+        self._builder.store(vector, self._address(offset, vector.type.count), align=1)
+
+    def prefetch(self, offset: Any) -> None:
+        """A hint only: an offset past the end is harmless."""
+        builder, byte = self._builder, ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte, _I32, _I32, _I32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(builder.gep(self._array.data, [offset]), byte)
+        builder.call(hint, [address, _I32(0), _I32(3), _I32(1)])
+
+
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit `value` in every lane."""
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_I32, lanes), None))
+
+
+@intrinsic
+def lanes_of(_: Any, array: Any) -> Any:
+    """How many elements of `array` one register holds, as a constant."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector.of(array).lanes)
+
+
+def vector_makers(registers: int) -> tuple[Any, Any]:
+    """`load(array, offset)` and `splat(like, value)` for vectors that many registers long."""
+
+    def load(_: Any, array: Any, offset: Any) -> Any:
+        vector = Vector.of(array, registers)
+
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return Memory(context, builder, array, args[0]).load(args[1], vector.lanes)
+
+        return vector(array, types.intp), emit
+
+    def splat(_: Any, like: Any, value: Any) -> Any:
+        vector = Vector.of(like, registers)
+        return vector(like, like.dtype), lambda _, builder, __, args: broadcast(builder, args[1], vector.lanes)
+
+    return intrinsic(load), intrinsic(splat)
+
+
+load, splat = vector_makers(1)
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Write `vector` to `array`, from `offset` on."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        Memory(context, builder, array, args[0]).store(args[1], args[2])
+
+    return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def maximum(_: Any, x: Any, y: Any) -> Any:
+    """The larger of each pair of lanes."""
+    return x(x, y), lambda _, builder, __, args: builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, added by halves."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        value = args[0]
+        while half := value.type.count // 2:
+            picks = (ir.Constant(ir.VectorType(_I32, half), list(range(at, at + half))) for at in (0, half))
+            value = builder.fadd(*[builder.shuffle_vector(value, value, pick) for pick in picks])
+        return builder.extract_element(value, _I32(0))
+
+    return vector.dtype(vector), emit
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    @type_callable(operation)
+    def typer(_: Any) -> Any:
+        return lambda x, y: x if isinstance(x, Vector) and x == y else None
+
+    @lower_builtin(operation, Vector, Vector)
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=("contract",))
+
+
+for _operation, _instruction in {
+    operator.add: "fadd",
+    operator.iadd: "fadd",
+    operator.sub: "fsub",
+    operator.isub: "fsub",
+    operator.mul: "fmul",
+}.items():
+    _define(_operation, _instruction)

@@ -1,0 +1,61 @@
+"""When Numba's thread pool is worth using, and when it is safe to."""
+
+import contextlib
+import multiprocessing
+import os
+import threading
+from collections.abc import Iterator
+
+import numba
+
+# Cycles of work that repay the waking of one more thread.
+GRAIN = 60_000
+
+_workqueue = threading.Lock()
+
+
+def _layer() -> str | None:
+    try:
+        return numba.threading_layer()
+    except ValueError:  # no pool has started yet
+        return None
+
+
+def _note_fork() -> None:
+    """GNU OpenMP kills a forked child that enters its parent's pool."""
+    global _inherited_pool, _workqueue
+    _inherited_pool = _layer() == "omp"
+    _workqueue = threading.Lock()
+
+
+_inherited_pool = False
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_none=True) != "spawn":
+    _note_fork()  # first imported inside a forked worker
+
+
+def thread_count() -> int:
+    """The threads that this thread may use. Asking starts the pool."""
+    return numba.get_num_threads()
+
+
+def parts_for(cycles: float) -> int:
+    """Into how many parts to cut work of about that many processor cycles."""
+    if cycles < 2 * GRAIN:
+        return 1
+    return min(thread_count(), int(cycles // GRAIN))
+
+
+@contextlib.contextmanager
+def pool() -> Iterator[bool]:
+    """Yield whether this thread may enter the pool now."""
+    if _inherited_pool or numba.config.BOUNDSCHECK:  # errors under prange are lost
+        yield False
+    elif _layer() in ("omp", "tbb"):
+        yield True
+    elif _workqueue.locked():  # it aborts the process if two threads enter
+        yield False
+    else:
+        with _workqueue:
+            yield True

@@ -1,0 +1,101 @@
+"""The register tile: the innermost loop of every dense product.
+
+It is emitted as LLVM code because its shape depends on the processor, and Numba has no way
+to keep a variable number of accumulators in registers.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastcpd.runtime.simd import Memory, Vector, broadcast
+from fastcpd.runtime.target import CACHE_LINE, REGISTERS
+
+# Rows of a tile that is 1, 2 or 3 vectors wide: as many as leave registers for the operands.
+TILE_ROWS = (8, 8, 8) if REGISTERS == 32 else (8, 6, 4)
+CURSOR_BITS = 16  # the prefetch cursor is a fixed-point number
+
+
+@contextlib.contextmanager
+def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
+    """A loop that LLVM may not unroll: the tile already fills the registers, so it would spill."""
+    with cgutils.for_range(builder, count) as loop:
+        yield loop.index
+        body = builder.block
+    module = builder.module
+    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    identity = ir.MDValue(module, [], name=str(len(module.metadata)))
+    identity.operands = (identity, hint)
+    body.terminator.set_metadata("llvm.loop", identity)
+
+
+@intrinsic
+def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> Any:
+    """out[m, :] (+)= sum over k of left[m, k] * right[k, :], for one tile.
+
+    shape: (rows, vectors, depth), with at most `TILE_ROWS[vectors - 1]` rows.
+    left:  (array, offset, row stride, depth stride), read in place, one element at a time.
+    right: (array, offset) of `depth` packed rows.
+    out:   (array, offset, row stride, whether to add). It needs room for a full tile.
+    ahead: (array, offset, lines, cursor, pace). Step k prefetches the element at
+           `offset + lines[cursor + k * pace]`, so that memory works while the tile does.
+    """
+    lanes = Vector.of(right[0]).lanes
+    two_lines = 2 * CACHE_LINE * 8 // left[0].dtype.bitwidth
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        def unpack(kinds: Any, value: Any) -> list[Any]:
+            return [
+                Memory(context, builder, kind, item)
+                if isinstance(kind, types.Array)
+                else context.cast(builder, item, kind, types.intp)
+                for kind, item in zip(kinds, cgutils.unpack_tuple(builder, value), strict=True)
+            ]
+
+        rows, vectors, depth = unpack(shape, args[0])
+        a, a_at, row_stride, depth_stride = unpack(left, args[1])
+        b, b_at = unpack(right, args[2])
+        c, c_at, c_stride, add = unpack(out, args[3])
+        future, future_at, lines, cursor, pace = unpack(ahead, args[4])
+        number = rows.type
+        zero = ir.Constant(context.get_value_type(Vector.of(right[0])), None)
+
+        def step(start: Any, count: Any, stride: Any) -> Any:
+            return builder.add(start, builder.mul(count, stride))
+
+        def emit_tile(height: int, width: int) -> None:
+            # Rows past the edge read the first row again; nothing uses their sums.
+            starts = [
+                builder.select(builder.icmp_signed("<", number(m), rows), step(a_at, number(m), row_stride), a_at)
+                for m in range(height)
+            ]
+            sums = {(m, v): cgutils.alloca_once_value(builder, zero) for m in range(height) for v in range(width)}
+            with _rolled_loop(builder, depth) as k:
+                line = lines.load(builder.lshr(step(cursor, k, pace), number(CURSOR_BITS)))
+                future.prefetch(builder.add(future_at, line))
+                # Where rows lie side by side, this is what the tile after next will read.
+                a.prefetch(builder.add(step(a_at, k, depth_stride), number(two_lines)))
+                b_row = step(b_at, k, number(width * lanes))
+                factors = [b.load(builder.add(b_row, number(v * lanes)), lanes) for v in range(width)]
+                for m, start in enumerate(starts):
+                    value = broadcast(builder, a.load(step(start, k, depth_stride)), lanes)
+                    for v, factor in enumerate(factors):
+                        term = builder.fmul(value, factor, flags=("contract",))
+                        builder.store(builder.fadd(builder.load(sums[m, v]), term, flags=("contract",)), sums[m, v])
+            places = {(m, v): builder.add(step(c_at, number(m), c_stride), number(v * lanes)) for m, v in sums}
+            with builder.if_then(builder.icmp_signed("!=", add, number(0))):
+                for cell, place in places.items():
+                    builder.store(builder.fadd(builder.load(sums[cell]), c.load(place, lanes)), sums[cell])
+            for cell, place in places.items():
+                c.store(place, builder.load(sums[cell]))
+
+        for width, height in enumerate(TILE_ROWS, 1):
+            with builder.if_then(builder.icmp_signed("==", vectors, number(width))):
+                emit_tile(height, width)
+
+    return types.void(shape, left, right, out, ahead), emit

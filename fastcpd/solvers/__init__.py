@@ -1,0 +1,40 @@
+"""The functional layer under `fastcpd.cp`: a frozen state, pure steps, and combinators.
+
+Examples
+--------
+>>> from fastcpd import solvers
+>>> problem = solvers.LeastSquares(np.arange(24.0).reshape(2, 3, 4), rank=1)
+>>> step = solvers.sweep(problem, solvers.block_update(problem))
+>>> trace = solvers.run(step, solvers.initial_state(problem), solvers.after_sweeps(10))
+>>> round(problem.rel_error(trace.best.objective), 3)
+0.112
+"""
+
+from fastcpd.solvers.driver import Rule, Trace, run
+from fastcpd.solvers.normal_form import to_model
+from fastcpd.solvers.problem import Block, LeastSquares
+from fastcpd.solvers.revival import revive
+from fastcpd.solvers.starts import initial_state
+from fastcpd.solvers.state import BlockStep, State, Step
+from fastcpd.solvers.stopping import after_sweeps, converged
+from fastcpd.solvers.sweeps import extrapolate, sweep
+from fastcpd.solvers.updates import block_update
+
+__all__ = [
+    "Block",
+    "BlockStep",
+    "LeastSquares",
+    "Rule",
+    "State",
+    "Step",
+    "Trace",
+    "after_sweeps",
+    "block_update",
+    "converged",
+    "extrapolate",
+    "initial_state",
+    "revive",
+    "run",
+    "sweep",
+    "to_model",
+]

@@ -1,0 +1,88 @@
+"""The least-squares objective: it poses each block problem and scores states."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.constraints import Constraints, lower_bounds
+from fastcpd.solvers.state import Factors, State
+from fastcpd.tensors.plan import DensePlan
+from fastcpd.tensors.units import in_safe_units
+
+
+class Block(NamedTuple):
+    """Minimise ⟨gram, AᵀA⟩ - 2⟨mttkrp, A⟩ + constant over the factor A."""
+
+    gram: np.ndarray
+    mttkrp: np.ndarray  # columns past the rank are padding
+    constant: float
+
+
+class LeastSquares:
+    """Minimise ‖X - model‖² over the CP models of one rank that meet the constraints.
+
+    A problem holds scratch space, so give each thread its own.
+
+    Parameters
+    ----------
+    tensor, rank, constraints
+        As for `fastcpd.cp`.
+
+    Attributes
+    ----------
+    shape, rank, dtype
+        Of the tensor and its factors.
+    lower : ndarray of shape (N, rank)
+        The lower bound of each column.
+    scale : float
+        States model `scale * X`. It is 1 unless squares of X would overflow or underflow.
+    squared_norm : float
+        ‖scale * X‖².
+    """
+
+    def __init__(self, tensor: Any, rank: int, constraints: Constraints = None) -> None:
+        array = checks.real_array(tensor, "tensor", min_ndim=2)
+        self.shape, self.dtype = array.shape, checks.working_dtype(array)
+        self.rank = checks.integer(rank, "rank", 1)
+        self.lower = lower_bounds(constraints, array.ndim, self.rank)
+        self.tensor, self.squared_norm = in_safe_units(array, self.dtype)
+        self.scale, self.eps = self.tensor.scale, float(np.finfo(self.dtype).eps)
+        self.plan = DensePlan(self.tensor, self.rank)
+        self._expected = [((length, self.rank), self.dtype) for length in self.shape]
+        # The free objective is a difference of terms the size of ‖X‖²; below this, too few digits are left.
+        self._blurred = self.eps ** (2 / 3) * self.squared_norm
+
+    def checked(self, state: State) -> Factors:
+        """The factors of `state`, if they are safe to hand to this problem's kernels."""
+        if not isinstance(state, State):
+            raise TypeError(f"state must be a State, not {type(state).__name__}")
+        found = [(factor.shape, factor.dtype) for factor in state.factors]
+        if found != self._expected:
+            raise ValueError(f"state has factors of (shape, dtype) {found}, but the problem needs {self._expected}")
+        return state.factors
+
+    def block(self, state: State, mode: int) -> Block:
+        """The problem of one factor, with the others held."""
+        factors, mode = self.checked(state), checks.index(mode, len(self.shape))
+        return Block(self.plan.gram(factors, mode), self.plan.mttkrp(factors, mode), self.squared_norm)
+
+    def residual(self, state: State) -> float:
+        """The objective, from the true residual: one pass over the tensor."""
+        return self.tensor.squared_residual(self.checked(state))
+
+    def score(self, state: State) -> float:
+        """The objective: the state's own where that can be trusted, else `residual`."""
+        return state.objective if self._blurred < state.objective < math.inf else self.residual(state)
+
+    def noise(self, objective: float) -> float:
+        """How far rounding alone moves a score of this size."""
+        if objective > self._blurred:
+            return 2 * self.eps * self.squared_norm
+        floor = (4 * self.eps) ** 2 * self.squared_norm
+        return floor + math.sqrt(floor * objective / math.prod(self.shape))
+
+    def rel_error(self, objective: float) -> float:
+        """‖X - model‖ / ‖X‖, or 0 for zero data."""
+        return math.sqrt(max(objective, 0) / self.squared_norm) if self.squared_norm else 0.0

@@ -1,0 +1,76 @@
+"""The frozen state that steps pass along."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+Factors = Sequence[np.ndarray]
+
+
+class Momentum(NamedTuple):
+    """What extrapolation carries from one sweep to the next."""
+
+    beta: float
+    cap: float
+    scored: Factors  # the point that `ahead` belongs to
+    ahead: Factors  # where the next sweep starts
+
+    def start_from(self, factors: Factors) -> Factors:
+        """`ahead`, unless another step has moved the point since."""
+        return self.ahead if all(map(operator.is_, self.scored, factors)) else factors
+
+
+def seal(factor: np.ndarray) -> np.ndarray:
+    """Make an array that nothing else refers to read-only, so that a state takes it uncopied."""
+    factor.setflags(write=False)
+    return factor
+
+
+def _sealed(factor: np.ndarray) -> np.ndarray:
+    if type(factor) is np.ndarray:
+        flags = factor.flags
+        if flags.owndata and flags.c_contiguous and not flags.writeable:
+            return factor
+    return seal(np.array(factor, order="C"))
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class State:
+    """A point of a fit: a CP model with unit weights.
+
+    Attributes
+    ----------
+    factors : tuple of ndarray
+        Read-only. Arrays that could still change are copied on the way in.
+    objective : float
+        The objective at `factors`, or infinity if they have not been scored.
+    n_iter : int
+        Sweeps so far.
+    momentum : Momentum or None
+        Belongs to `extrapolate`.
+    """
+
+    factors: Factors
+    objective: float = math.inf
+    n_iter: int = 0
+    momentum: Momentum | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "factors", tuple(map(_sealed, self.factors)))
+
+    def with_factor(self, mode: int, factor: np.ndarray, objective: float = math.inf) -> "State":
+        """This state with one factor replaced."""
+        factors = list(self.factors)
+        factors[mode] = factor
+        return State(factors, objective, self.n_iter, self.momentum)
+
+    def __repr__(self) -> str:
+        return f"State(n_iter={self.n_iter}, objective={self.objective:.6g})"
+
+
+Step = Callable[[State], State]
+BlockStep = Callable[[State, int], State]

@@ -1,0 +1,68 @@
+"""Combinators that turn a block update into a sweep."""
+
+from collections.abc import Sequence
+
+from fastcpd import checks
+from fastcpd.solvers.problem import LeastSquares
+from fastcpd.solvers.state import BlockStep, Momentum, State, Step, seal
+
+TUNE = dict(beta=0.5, grow=1.05, capgrow=1.01, shrink=1.5)
+
+
+def _modes(problem: LeastSquares, modes: Sequence[int] | None) -> list[int]:
+    order = len(problem.shape)
+    chosen = [checks.index(mode, order) for mode in (range(order) if modes is None else modes)]
+    if not chosen:
+        raise ValueError("modes is empty")
+    return chosen
+
+
+def _sweep(problem: LeastSquares, update: BlockStep, modes: list[int], state: State) -> State:
+    for mode in modes:
+        state = update(state, mode)
+    return State(state.factors, problem.score(state), state.n_iter + 1)
+
+
+def sweep(problem: LeastSquares, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
+    """The step that updates each of `modes` in turn, by default all, and scores the result."""
+    chosen = _modes(problem, modes)
+    return lambda state: _sweep(problem, update, chosen, state)
+
+
+def extrapolate(problem: LeastSquares, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
+    """A sweep that pushes each factor further along its step, and restarts if the objective rises.
+
+    This is HER (Ang, Cohen, Gillis and Hien, arXiv:2001.04321). It costs no extra pass over
+    the tensor. The state is the point that was scored, and may be worse than the one before.
+    """
+    chosen = _modes(problem, modes)
+    last = chosen[-1]
+
+    def step(state: State) -> State:
+        if state.momentum is None:  # the first step leaves an arbitrary start, and shows no direction
+            first = _sweep(problem, update, chosen, state)
+            momentum = Momentum(TUNE["beta"], 1.0, first.factors, first.factors)
+            return State(first.factors, first.objective, first.n_iter, momentum)
+
+        beta, cap = state.momentum.beta, state.momentum.cap
+        start = State(state.momentum.start_from(state.factors), n_iter=state.n_iter)
+        old, solved = problem.checked(start), list(start.factors)
+
+        def pushed(new: State, mode: int) -> State:
+            further = problem.plan.overshoot(problem.checked(new)[mode], old[mode], beta, problem.lower[mode])
+            return new.with_factor(mode, seal(further))
+
+        def update_and_push(current: State, mode: int) -> State:
+            new = update(current, mode)
+            solved[mode] = new.factors[mode]
+            return new if mode == last else pushed(new, mode)  # the last is scored before its push
+
+        scored = _sweep(problem, update_and_push, chosen, start)
+        if scored.objective > state.objective:
+            momentum = Momentum(beta / TUNE["shrink"], beta, scored.factors, tuple(solved))
+        else:
+            cap = min(1.0, TUNE["capgrow"] * cap)
+            momentum = Momentum(min(cap, TUNE["grow"] * beta), cap, scored.factors, pushed(scored, last).factors)
+        return State(scored.factors, scored.objective, scored.n_iter, momentum)
+
+    return step

@@ -1,0 +1,64 @@
+import naive
+import numpy as np
+import pytest
+import pyttb
+import tensorly
+from hypothesis import given
+from support import as_if_large, assert_close, draw_array, draw_factors, floats, full, generators, layouts, part_counts, ranks, shapes
+
+import fastcpd as fc
+
+
+def coordinates(rng, shape):
+    return rng.integers(0, shape, (rng.integers(0, 30), len(shape)))
+
+
+@given(shapes(), ranks, floats, part_counts, generators)
+def test_cp_entries(shape, rank, dtype, parts, rng):
+    model = fc.CPModel(draw_array(rng, (rank,), dtype), draw_factors(rng, shape, rank, dtype))
+    expected, coords = naive.cp_tensor(*model), coordinates(rng, shape)
+    with as_if_large(parts):
+        assert_close(fc.to_tensor(model), expected, dtype)
+        assert_close(fc.predict(model, coords), expected[tuple(coords.T)], dtype)
+
+
+@given(shapes(2, 4, 60), floats, layouts, part_counts, generators)
+def test_tucker_entries(shape, dtype, layout, parts, rng):
+    core = draw_array(rng, rng.integers(1, 4, len(shape)), dtype, layout)
+    model = fc.TuckerModel(core, [draw_array(rng, size, dtype) for size in zip(shape, core.shape, strict=True)])
+    expected, coords = naive.tucker_tensor(*model), coordinates(rng, shape)
+    with as_if_large(parts):
+        assert_close(fc.to_tensor(model), expected, dtype)
+        assert_close(fc.predict(model, coords), expected[tuple(coords.T)], dtype)
+
+
+@given(shapes(2, 4), generators)
+def test_the_three_forms_of_a_cp_model_agree(shape, rng):
+    rank = rng.integers(1, 6)
+    factors = draw_factors(rng, shape, rank)
+    kruskal = fc.to_tensor(fc.CPModel(np.ones(rank), factors))
+    assert_close(sum(fc.outer([factor[:, r] for factor in factors]) for r in range(rank)), kruskal)
+    assert_close(fc.multi_mode_dot(fc.identity_tensor(rank, len(shape)), factors), kruskal)
+
+
+@pytest.mark.parametrize("shape", [(70, 50, 301), (3, 9001), (9001, 3), (40, 5000, 2), (6, 7, 8, 9, 10)])
+def test_large_models(shape):
+    rng = np.random.default_rng(0)
+    model = fc.CPModel(rng.random(11), draw_factors(rng, shape, 11))
+    assert_close(fc.to_tensor(model), full(model))
+
+
+def test_models_cross_to_and_from_peers():
+    rng = np.random.default_rng(0)
+    model = fc.CPModel(rng.random(3), draw_factors(rng, (4, 5, 6), 3))
+    tucker = fc.TuckerModel(rng.random((3, 3, 3)), model.factors)
+    assert_close(tensorly.cp_to_tensor(model), fc.to_tensor(model))
+    assert_close(tensorly.tucker_to_tensor(tucker), fc.to_tensor(tucker))
+    assert_close(fc.to_tensor(tensorly.cp_tensor.CPTensor(model)), full(model))
+    assert_close(fc.to_tensor(pyttb.ktensor(model.factors, model.weights)), full(model))
+    assert_close(fc.to_tensor((None, model.factors)), full((np.ones(3), model.factors)))
+
+
+def test_predict_never_forms_the_tensor():
+    model = fc.CPModel(np.array([2.0]), [np.arange(10.0**5)[:, None]] * 4)
+    assert fc.predict(model, [[99999, 1, 2, 3]]).tolist() == [2 * 99999 * 6]
