@@ -103,7 +103,7 @@ def nonnegative_number(value: Any, name: str) -> float:
 
 def index(value: Any, count: int, name: str = "mode", things: str = "modes") -> int:
     """A possibly negative index into `count` things, counted from 0."""
-    number = integer(value, name)
+    number = value if type(value) is int else integer(value, name)
     if not -count <= number < count:
         raise ValueError(f"{name} is {number}, which is out of range for {count} {things}")
     return number % count

@@ -57,7 +57,7 @@ def draw_factors(rng, shape, rank, dtype=np.float64):
 def as_if_large(parts):
     """Send small inputs down the paths of large ones, cut into `parts` that run in turn."""
     with (
-        mock.patch.multiple(threads, GRAIN=1, thread_count=lambda: parts, pool=lambda: contextlib.nullcontext(False)),
+        mock.patch.multiple(threads, GRAIN=1, thread_count=lambda: parts, run_in_pool=lambda *_: False),
         mock.patch.object(dense, "_SMALL", 0),
         mock.patch.object(permute, "_SMALL", 2),
     ):

@@ -50,8 +50,9 @@ def test_every_run_gives_the_mttkrp_fused_or_not(shape, rank, parts, rng):
     for run in all_runs(shape, rank, tensor.dtype):
         if not run.holds(axis):
             with as_if_large(parts):
-                partial = kernels.contract(source, factors, run, np.empty(0))
-                assert_close(kernels.fold(partial, factors, run, axis)[:, :rank], expected)
+                if run.stop - run.start < len(shape) - 1:
+                    partial = kernels.contract(source, factors, run, np.empty(0))
+                    assert_close(kernels.fold(partial, factors, run, axis)[:, :rank], expected)
                 assert_close(kernels.mttkrp(source.staged(), factors, run, axis)[:, :rank], expected)
 
 

@@ -28,7 +28,7 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     weights, factors = checked
     factors[0] = factors[0] * weights
     shape = tuple(map(len, factors))
-    return write_result(out, shape, weights.dtype, (), lambda result: reconstruct(factors, result.ravel()))
+    return write_result(out, shape, weights.dtype, factors, lambda result: reconstruct(factors, result.ravel()))
 
 
 def _coordinates(coords: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -49,9 +49,10 @@ def kron(matrices: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.
 def _khatri_rao(matrices: list[np.ndarray], name: str, weights: Any, out: Any) -> np.ndarray:
     rank, dtype = checks.shared_rank(matrices, name), checks.working_dtype(*matrices)
     if weights is not None:
-        matrices = [checks.weight_vector(weights, rank).astype(dtype)[None], *matrices]
+        matrices = [checks.weight_vector(weights, rank)[None], *matrices]
+    matrices = [matrix.astype(dtype, copy=False) for matrix in matrices]
     shape = math.prod(map(len, matrices)), rank
-    return write_result(out, shape, dtype, (), lambda result: factor_kernels.khatri_rao(matrices, result))
+    return write_result(out, shape, dtype, matrices, lambda result: factor_kernels.khatri_rao(matrices, result))
 
 
 def khatri_rao(

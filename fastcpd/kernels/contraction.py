@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcpd.kernels.panel import multiply_block
-from fastcpd.kernels.source import read_run, readable
+from fastcpd.kernels.source import read_runs, readable
 from fastcpd.runtime.jit import helper
 
 
@@ -23,9 +23,9 @@ def rows_in_block(task: Any, row: int, stop: int) -> int:
 @helper
 def contract_block(
     values: np.ndarray, axes: Any, scale: float, task: Any, lines: np.ndarray, panel: np.ndarray,
-    block: Any, scratch: np.ndarray,
+    block: Any, out: Any, scratch: np.ndarray,
 ) -> None:  # fmt: skip
-    """Leave `block`, (first row, rows, first column, columns), at the start of `scratch`."""
+    """Write `block`, (first row, rows, first column, columns), to `out`, (array, offset, row stride)."""
     row, rows, column, columns = block
     depth, inner = task.depth, task.inner
     origin = row // inner * depth * inner + row % inner
@@ -38,16 +38,13 @@ def contract_block(
         stride = depth if inner == 1 else inner  # between the block's runs of memory
         if axes is not None:
             runs, run = (rows, count) if inner == 1 else (count, rows)
-            if run == stride == task.stage_stride:
-                runs, run = 1, runs * run
-            for i in range(runs):
-                read_run((values, axes, scale), start + i * stride, run, scratch, task.stage_at + i * task.stage_stride)
+            read_runs((values, axes, scale), (start, stride), runs, run, (scratch, task.stage_at, task.stage_stride))
             start, stride = task.stage_at, task.stage_stride
         multiply_block(
             (rows, columns, count),
             (readable(values, axes, scratch), start, stride if inner == 1 else 1, 1 if inner == 1 else stride),
             (panel, depth, k, column),
-            (scratch, k > task.depth_start),
+            (out[0], out[1], out[2], k > task.depth_start),
             (values, following, lines),
         )
         k += count

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from numba import uintp
 
-from fastcpd.kernels.factors import stack
 from fastcpd.runtime.jit import Kernel, share
 from fastcpd.runtime.memory import read_only, scratch_of, workspace
 from fastcpd.runtime.threads import parts_for
@@ -46,5 +45,5 @@ def entries(core: np.ndarray, factors: Sequence[np.ndarray], coords: np.ndarray,
     starts = np.cumsum([0, *(factor.size for factor in factors[:-1])])
     modes = np.array([(factor.shape[1], start) for factor, start in zip(factors, starts, strict=True)], np.intp)
     parts = parts_for(len(out) * (core.size + 20 * len(factors)))
-    stacked, space = stack(factors, out.dtype), workspace(parts, core.size, out.dtype)
+    stacked, space = np.concatenate(factors, axis=None), workspace(parts, core.size, out.dtype)
     _entries(parts, read_only(core), core.ndim < len(factors), stacked, modes, read_only(coords), out, space)

@@ -12,20 +12,15 @@ import numpy as np
 from numba import uintp
 
 from fastcpd.runtime.jit import Kernel, helper, share
-from fastcpd.runtime.memory import scratch_of, workspace
-from fastcpd.runtime.simd import lanes_of, load, splat, store
+from fastcpd.runtime.memory import read_only, scratch_of, workspace
+from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.target import lanes
 from fastcpd.runtime.threads import parts_for
 
 
-@functools.cache
-def _slack(dtype: np.dtype) -> np.ndarray:
-    return np.zeros(lanes(dtype), dtype)
-
-
-def stack(factors: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
-    """The factors end to end, with room for a vector load that starts in the last row."""
-    return np.concatenate((*factors, _slack(dtype)), axis=None)
+def stack(factors: Sequence[np.ndarray]) -> np.ndarray:
+    """Factors of one dtype and rank, end to end. A single one is not copied."""
+    return read_only(factors[0] if len(factors) == 1 else np.concatenate(factors))
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,7 +51,7 @@ def fibre_weights(stacked: np.ndarray, modes: np.ndarray, rank: int, fibre: int,
             left_out = index
         else:
             for c in range(0, rank, step):
-                store(out, at + c, load(out, at + c) * load(stacked, start + index * rank + c))
+                store(out, at + c, load(out, at + c) * load_row(stacked, start + index * rank + c))
     return left_out
 
 
@@ -73,7 +68,7 @@ def khatri_rao_rows(
         run = min(stop - row, length - first)
         for j in range(first, first + run):
             for c in range(0, rank, step):  # the next row overwrites what spills over
-                store(out, at + c, load(out, weights_at + c) * load(stacked, start + j * rank + c))
+                store(out, at + c, load(out, weights_at + c) * load_row(stacked, start + j * rank + c))
             at += rank
         row += run
 
@@ -105,7 +100,7 @@ def khatri_rao(factors: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:
     parts, last_rows = parts_for(out.size), -(-rows_scratch(0, rank, dtype) // rank)
     modes = mode_table(tuple(map(len, factors)), rank)
     space = workspace(parts, rows_scratch(last_rows, rank, dtype), dtype)
-    _khatri_rao(parts, stack(factors, dtype), modes, rank, last_rows, out.ravel(), space)
+    _khatri_rao(parts, stack(factors), modes, rank, last_rows, out.ravel(), space)
     return out
 
 

@@ -1,20 +1,21 @@
 """Minimise a H aᵀ - 2 m aᵀ for every row a of a factor, where H is a Gram matrix and m a row of an MTTKRP.
 
-Both solvers start from the old factor, never raise the objective, and return its new sum.
+A solver takes (H, MTTKRP, old factor) to (new factor, new sum of the objective), and never raises the sum.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import uintp
 
 from fastcpd.kernels.bands import BAND, band_starts, load_column, parts_for_bands, read_band, splat_column, write_band
-from fastcpd.runtime.jit import Kernel, helper, serial
-from fastcpd.runtime.memory import scratch_of, workspace
+from fastcpd.runtime.jit import Kernel, helper
+from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import maximum, store, total
 
-_FLOAT64 = np.dtype(np.float64)
+Solver = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, float]]
 _SETTLED = 1e-3  # HALS leaves a band when a cycle gains this share of what the first one did
 
 
@@ -37,40 +38,43 @@ def _objective(gram: np.ndarray, band: np.ndarray) -> float:
     return result
 
 
-@serial
-def _cholesky(gram: np.ndarray, noise: float, out: np.ndarray) -> None:
-    """Write L and Lᵀ to the triangles of `out`, with the reciprocal of their diagonal between.
+@helper
+def _cholesky(gram: np.ndarray, noise: float, out: np.ndarray, part: int) -> None:
+    """Write L and Lᵀ to the triangles of the part's square in `out`, with the reciprocal of their diagonal between.
 
     A column that depends on earlier ones gets zeros, so that a solve leaves it as it was.
     """
-    for r in range(len(gram)):
+    rank = len(gram)
+    top = part * rank
+    for r in range(rank):
         for s in range(r + 1):
             value = gram[r, s]
-            for k in range(uintp(s)):
-                value -= out[r, k] * out[s, k]
+            for k in range(s):
+                value -= out[uintp(top + r), uintp(k)] * out[uintp(top + s), uintp(k)]
             if s < r:
-                out[r, s] = out[s, r] = value * out[s, s]
+                out[top + r, s] = out[top + s, r] = value * out[top + s, s]
             else:
-                out[r, r] = 1 / math.sqrt(value) if value > noise * gram[r, r] else 0
+                out[top + r, r] = 1 / math.sqrt(value) if value > noise * gram[r, r] else 0
 
 
 @Kernel
 def _solve(
-    part: int, parts: int, gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
-    sums: np.ndarray, space: np.ndarray, triangles: np.ndarray,
+    part: int, parts: int, sums: np.ndarray, space: np.ndarray, triangles: np.ndarray, noise: float,
+    gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
 ) -> None:  # fmt: skip
     band, rank, zero = scratch_of(space, part), len(gram), np.intp(0)
-    step_at, result = 2 * rank * BAND, 0.0
+    step_at, top, result = 2 * rank * BAND, part * rank, 0.0
+    _cholesky(gram, noise, triangles, part)
     for row in band_starts(len(old), part, parts):
         read_band(old, row, rank, band, zero)
-        read_band(mttkrp, row, rank, band, rank * BAND)
+        read_band(as_input(mttkrp), row, rank, band, rank * BAND)
         for r in range(rank):
             value = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (zero, rank), band, zero)
-            value = _minus_columns(value, triangles, r, (zero, r), band, step_at)
-            store(band, step_at + r * BAND, value * splat_column(band, triangles[r, r]))
+            value = _minus_columns(value, triangles, top + r, (zero, r), band, step_at)
+            store(band, step_at + r * BAND, value * splat_column(band, triangles[top + r, r]))
         for r in range(rank - 1, -1, -1):
-            value = _minus_columns(load_column(band, step_at + r * BAND), triangles, r, (r + 1, rank), band, step_at)
-            step = value * splat_column(band, triangles[r, r])
+            value = _minus_columns(load_column(band, step_at + r * BAND), triangles, top + r, (r + 1, rank), band, step_at)
+            step = value * splat_column(band, triangles[top + r, r])
             store(band, step_at + r * BAND, step)
             store(band, r * BAND, load_column(band, r * BAND) + step)
         write_band(band, row, new)
@@ -80,14 +84,14 @@ def _solve(
 
 @Kernel
 def _hals(
-    part: int, parts: int, gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
-    sums: np.ndarray, space: np.ndarray, lower: np.ndarray, cycles: int,
+    part: int, parts: int, sums: np.ndarray, space: np.ndarray, lower: np.ndarray, cycles: int,
+    gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
 ) -> None:  # fmt: skip
     band, rank, zero = scratch_of(space, part), len(gram), np.intp(0)
     result = 0.0
     for row in band_starts(len(old), part, parts):
         read_band(old, row, rank, band, zero)
-        read_band(mttkrp, row, rank, band, rank * BAND)
+        read_band(as_input(mttkrp), row, rank, band, rank * BAND)
         enough = 0.0
         for cycle in range(cycles):
             gain = 0.0
@@ -107,25 +111,24 @@ def _hals(
     sums[part] = result
 
 
-def _launch(
-    kernel: Kernel, cost: float, gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, *options: Any
-) -> tuple[np.ndarray, float]:
-    rows, rank = old.shape
-    parts = parts_for_bands(rows, rank, cost)
-    new, sums = np.empty(old.shape, old.dtype), np.empty(parts)
-    kernel(parts, gram, mttkrp, old, new, sums, workspace(parts, 3 * rank * BAND, _FLOAT64), *options)
-    return new, sum(sums.tolist())
+def _solver(kernel: Kernel, parts: int, rank: int, *options: Any) -> Solver:
+    sums = np.empty(parts)
+    bound = kernel.bind(parts, sums, workspace(parts, 3 * rank * BAND, sums.dtype), *options)
+
+    def solver(gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, float]:
+        new = np.empty(old.shape, old.dtype)
+        bound(gram, mttkrp, old, new)
+        return new, sum(sums.tolist())
+
+    return solver
 
 
-def solve(gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, noise: float) -> tuple[np.ndarray, float]:
-    """The exact minimiser. `noise` is the relative size below which a pivot counts as zero."""
-    triangles = np.empty(gram.shape)
-    _cholesky(gram, noise, triangles)
-    return _launch(_solve, 3, gram, mttkrp, old, triangles)
+def exact_solver(rows: int, rank: int, noise: float) -> Solver:
+    """Solves the normal equations. `noise` is the relative size below which a pivot counts as zero."""
+    parts = parts_for_bands(rows, rank, 3)
+    return _solver(_solve, parts, rank, np.empty((parts * rank, rank)), noise)
 
 
-def hals(
-    gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, lower: np.ndarray, cycles: int
-) -> tuple[np.ndarray, float]:
-    """Up to `cycles` rounds of exact updates of one column at a time, each above its bound."""
-    return _launch(_hals, cycles / 2 + 1, gram, mttkrp, old, lower, cycles)
+def hals_solver(rows: int, lower: np.ndarray, cycles: int) -> Solver:
+    """Makes up to `cycles` rounds of exact updates of one column at a time, each above its bound."""
+    return _solver(_hals, parts_for_bands(rows, len(lower), cycles / 2 + 1), len(lower), lower, cycles)

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import uintp
 
 from fastcpd.kernels.contraction import contract_block, rows_in_block
-from fastcpd.kernels.panel import pack, store_block
+from fastcpd.kernels.copying import copy_tile
+from fastcpd.kernels.panel import pack
 from fastcpd.kernels.schedule import Contraction, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel
@@ -21,21 +21,19 @@ def _mode_product(
     lines: np.ndarray, panel: np.ndarray, length: int, slots: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
     task, scratch = tasks[part], scratch_of(space, part)
-    out, inner = slots[task.slot], task.inner
+    out, inner, zero, one = slots[task.slot], task.inner, np.intp(0), np.intp(1)
     row, stop = task.first_row, task.first_row + task.rows
     while row < stop:
         rows = rows_in_block(task, row, stop)
         for chunk in range(task.first_chunk, task.stop_chunk):
             column, columns = chunks[chunk], chunks[chunk + 1] - chunks[chunk]
-            contract_block(values, axes, scale, task, lines, panel, (row, rows, column, columns), scratch)
-            at = (row // inner * length + column) * inner + row % inner
-            wanted = min(columns, length - column)
-            if inner == 1 and length > 1:
-                store_block(scratch, rows, wanted, columns, out, at, length)
+            block, place = (row, rows, column, columns), (scratch, zero, columns)
+            contract_block(values, axes, scale, task, lines, panel, block, place, scratch)
+            at, wanted = (row // inner * length + column) * inner + row % inner, min(columns, length - column)
+            if inner == 1:
+                copy_tile((scratch, zero, columns, one), (out, at, length, one), rows, wanted)
             else:
-                for j in range(wanted):
-                    for i in range(rows):
-                        out[uintp(at + j * inner + i)] = scratch[uintp(i * columns + j)]
+                copy_tile((scratch, zero, one, columns), (out, at, inner, one), wanted, rows)
         row += rows
 
 

@@ -6,8 +6,8 @@ can fold one partial product several times. Results have their rows padded to wh
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from fastcpd.kernels.contraction import contract_block, rows_in_block
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
 from fastcpd.kernels.panel import pack
 from fastcpd.kernels.runs import Run
-from fastcpd.kernels.schedule import Contraction, Schedule, schedule
+from fastcpd.kernels.schedule import Contraction, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel, helper
-from fastcpd.runtime.memory import scratch_of, workspace
-from fastcpd.runtime.simd import lanes_of, load, splat, store
+from fastcpd.runtime.memory import scratch_of, workspace_shape
+from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.threads import parts_for
 
 _FOLD_ROWS = 16  # few enough to stay in L1 while each vector of columns goes down them
@@ -48,7 +48,7 @@ def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: 
             else:
                 total = splat(out, 0)
                 for j in range(run):
-                    total += load(partial, at + j * columns + c) * load(stacked, start + (first + j) * rank + c)
+                    total += load(partial, at + j * columns + c) * load_row(stacked, start + (first + j) * rank + c)
                 store(out, target + c, load(out, target + c) + weight * total)
         row += run
         first += run
@@ -57,21 +57,20 @@ def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: 
 
 @Kernel
 def _mttkrp(
-    part: int, _: int, values: np.ndarray, axes: Any, scale: float, tasks: np.ndarray, lines: np.ndarray,
-    panel: np.ndarray, stacked: np.ndarray, modes: np.ndarray, rank: int, out: np.ndarray, space: np.ndarray,
+    part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
+    lines: np.ndarray, values: np.ndarray, axes: Any, scale: float, panel: np.ndarray, stacked: np.ndarray,
+    out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
-    task, scratch, columns = tasks[part], scratch_of(space, part), out.shape[2]
-    out_at = task.slot * out.shape[1] * columns
+    task, scratch, zero = tasks[part], scratch_of(space, part), np.intp(0)
+    out_at, folding = task.slot * slot_size, len(modes) > 1
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
-        stop, zero = row + task.rows, np.intp(0)
+        stop = row + task.rows
         while row < stop:
             rows = rows_in_block(task, row, stop)
-            contract_block(values, axes, scale, task, lines, panel, (row, rows, zero, columns), scratch)
-            if len(modes) == 1:  # nothing to fold
-                for i in range(0, rows * columns, lanes_of(out)):
-                    store(out, out_at + row * columns + i, load(scratch, i))
-            else:
+            place = (scratch, zero, columns) if folding else (out, out_at + row * columns, columns)
+            contract_block(values, axes, scale, task, lines, panel, (row, rows, zero, columns), place, scratch)
+            if folding:
                 block = scratch, zero, row, row + rows, columns
                 _fold_rows((stacked, modes, rank), block, (scratch, task.stage_at), out, out_at)
             row += rows
@@ -79,65 +78,73 @@ def _mttkrp(
 
 @Kernel
 def _fold(
-    part: int, _: int, partial: np.ndarray, tasks: np.ndarray, stacked: np.ndarray, modes: np.ndarray,
-    rank: int, out: np.ndarray, space: np.ndarray,
+    part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
+    partial: np.ndarray, stacked: np.ndarray, out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
-    task, scratch, columns = tasks[part], scratch_of(space, part), out.shape[2]
+    task, scratch = tasks[part], scratch_of(space, part)
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         block = partial, row * columns, row, row + task.rows, columns
-        _fold_rows((stacked, modes, rank), block, (scratch, np.intp(0)), out, task.slot * out.shape[1] * columns)
+        _fold_rows((stacked, modes, rank), block, (scratch, np.intp(0)), out, task.slot * slot_size)
 
 
-def _summed(slots: np.ndarray) -> np.ndarray:
-    return slots[0] if len(slots) == 1 else slots.sum(axis=0)
+class _Prepared(NamedTuple):
+    """All of a call that depends on shapes alone."""
+
+    kernel: Callable[..., None]
+    folded: list[int]  # the axes whose factors are folded in
+    shape: tuple[int, int]  # of the result
+    size: int  # of all its slots
+    space: tuple[int, int]
+    staged: bool
+
+    def result(self, out: np.ndarray) -> np.ndarray:
+        rows, columns = self.shape
+        return out.reshape(rows, columns) if self.size == rows * columns else out.reshape(-1, rows, columns).sum(axis=0)
 
 
-def _launch(
-    source: Source, factors: Sequence[np.ndarray], run: Run, plan: Schedule, folded: Any, out: np.ndarray
-) -> np.ndarray:
+@functools.lru_cache(maxsize=512)
+def _prepare(run: Run, axis: int | None, parts: int, itemsize: int | None) -> _Prepared:
+    """With no `axis` nothing is folded, and with no `itemsize` of a tensor nothing is contracted."""
+    job, kept = run.job, [other for other in range(len(run.shape)) if not run.holds(other)]
+    if axis is None:
+        folded, lengths, place = [], (job.rows,), 0
+    else:
+        folded, place = [other for other in kept if other != axis], kept.index(axis)
+        lengths = tuple(run.shape[other] for other in kept)
+    if itemsize is None:
+        job = Contraction(job.rows, 1, 1, job.columns, job.itemsize)
+    plan = schedule(job, parts, itemsize or job.itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
+    parts, slot_size = len(plan.tasks), lengths[place] * job.columns
+    fixed = plan.tasks, mode_table(lengths, run.rank, place), run.rank, job.columns, slot_size
+    kernel = _mttkrp.bind(parts, *fixed, plan.lines) if itemsize else _fold.bind(parts, *fixed)
+    space = workspace_shape(parts, plan.scratch if itemsize else job.columns)
+    return _Prepared(kernel, folded, (lengths[place], job.columns), plan.slots * slot_size, space, plan.staged)
+
+
+def _contract(call: _Prepared, source: Source, factors: Sequence[np.ndarray], run: Run, out: np.ndarray) -> np.ndarray:
     panel = pack(khatri_rao_or_factor(factors[run.start : run.stop]))
-    space = workspace(len(plan.tasks), plan.scratch, out.dtype)
-    source = source.staged() if plan.staged else source
-    _mttkrp(len(plan.tasks), *source, plan.tasks, plan.lines, panel, *folded, out, space)
-    return _summed(out)
-
-
-@functools.lru_cache(maxsize=256)
-def _folding(run: Run, axis: int) -> tuple[list[int], np.ndarray, tuple[int, int]]:
-    """The axes to fold in, their mode table, and the schedule's target."""
-    kept = [other for other in range(len(run.shape)) if not run.holds(other)]
-    lengths, place = tuple(run.shape[other] for other in kept), kept.index(axis)
-    target = run.shape[axis], math.prod(lengths[place + 1 :])
-    return [other for other in kept if other != axis], mode_table(lengths, run.rank, place), target
+    stacked = stack([factors[other] for other in call.folded] or [panel[:0]])
+    call.kernel(*(source.staged() if call.staged else source), panel, stacked, out, np.empty(call.space, run.dtype))
+    return call.result(out)
 
 
 def mttkrp(source: Source, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
     """The MTTKRP for `axis`, with `run` contracted first."""
-    others, modes, target = _folding(run, axis)
-    plan = schedule(run.job, parts_for(run.cycles), source.values.itemsize, target)
-    out = (np.zeros if others else np.empty)((plan.slots, target[0], run.job.columns), run.dtype)
-    stacked = stack([factors[other] for other in others], run.dtype)
-    return _launch(source, factors, run, plan, (stacked, modes, run.rank), out)
+    call = _prepare(run, axis, parts_for(run.cycles), source.values.itemsize)
+    return _contract(call, source, factors, run, (np.zeros if call.folded else np.empty)(call.size, run.dtype))
 
 
 def contract(source: Source, factors: Sequence[np.ndarray], run: Run, buffer: np.ndarray) -> np.ndarray:
     """The partial product of the tensor with the factors of `run`, flat, in `buffer` if it fits."""
-    job = run.job
-    plan = schedule(job, parts_for(run.cycles), source.values.itemsize, (job.rows, 1))
-    size = plan.slots * job.rows * job.columns
-    out = (buffer[:size] if size <= len(buffer) else np.empty(size, run.dtype)).reshape(plan.slots, job.rows, -1)
-    nothing = stack([], run.dtype), mode_table((job.rows,), run.rank, 0), run.rank
-    return _launch(source, factors, run, plan, nothing, out).ravel()
+    call = _prepare(run, None, parts_for(run.cycles), source.values.itemsize)
+    out = buffer[: call.size] if call.size <= len(buffer) else np.empty(call.size, run.dtype)
+    return _contract(call, source, factors, run, out).ravel()
 
 
 def fold(partial: np.ndarray, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
-    """The MTTKRP for `axis`, from the partial product of `run`."""
-    others, modes, target = _folding(run, axis)
-    job = Contraction(run.job.rows, 1, 1, run.job.columns, run.job.itemsize)
-    plan = schedule(job, parts_for(run.fold_cycles), job.itemsize, target)
-    out = np.zeros((plan.slots, target[0], job.columns), run.dtype)
-    stacked = stack([factors[other] for other in others], run.dtype)
-    parts = len(plan.tasks)
-    _fold(parts, partial, plan.tasks, stacked, modes, run.rank, out, workspace(parts, job.columns, run.dtype))
-    return _summed(out)
+    """The MTTKRP for `axis`, from a partial product that keeps at least two axes."""
+    call = _prepare(run, axis, parts_for(run.fold_cycles), None)
+    out = np.zeros(call.size, run.dtype)
+    call.kernel(partial, stack([factors[other] for other in call.folded]), out, np.empty(call.space, run.dtype))
+    return call.result(out)

@@ -12,12 +12,11 @@ from numba import uintp
 
 from fastcpd.runtime.jit import Kernel, helper, share
 from fastcpd.runtime.memory import aligned_empty, read_only
-from fastcpd.runtime.simd import lanes_of, load, store
+from fastcpd.runtime.simd import lanes_of
 from fastcpd.runtime.target import padded
 from fastcpd.runtime.threads import parts_for
 from fastcpd.runtime.tile import CURSOR_BITS, TILE_ROWS, multiply_tile
 
-TALLEST_TILE = max(TILE_ROWS)
 _ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
 
 
@@ -74,13 +73,13 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
     shape: (rows, columns, depth). The columns end where a strip does.
     left:  (array, offset, row stride, depth stride).
     right: (panel, its depth, first row, first column).
-    out:   (block, whether to add). Its rows are `columns` apart, with room for a spare tile.
+    out:   (array, offset, row stride, whether to add).
     ahead: (array, offset, lines): the elements at `offset + lines` are fetched meanwhile.
     """
     rows, columns, depth = shape
     values, start, row_stride, depth_stride = left
     panel, panel_depth, first_row, first_column = right
-    block, add = out
+    block, block_at, block_stride, add = out
     future, future_at, lines = ahead
     lanes = lanes_of(panel)
 
@@ -89,7 +88,7 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
         width, height = _strip(vectors)
         steps += (rows + height - 1) // height * depth
         vectors -= width
-    pace = ((len(lines) << CURSOR_BITS) - 1) // steps
+    pace = (len(lines) << CURSOR_BITS) // steps
 
     cursor = column = 0
     while column < columns:
@@ -101,23 +100,9 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
                 (rows - row, width, depth),
                 (values, start + row * row_stride, row_stride, depth_stride),
                 (panel, strip_at),
-                (block, row * columns + column, columns, add),
+                (block, block_at + row * block_stride + column, block_stride, add),
                 (future, future_at, lines, cursor, pace),
             )
             cursor += pace * depth
             row += height
         column += width * lanes
-
-
-@helper
-def store_block(block: np.ndarray, rows: int, columns: int, stride: int, out: np.ndarray, at: int, gap: int) -> None:
-    """Copy rows that are `stride` apart in `block` to rows that are `gap` apart in `out[at:]`."""
-    step = lanes_of(out)
-    for i in range(rows):
-        if columns < step:
-            for c in range(columns):
-                out[uintp(at + i * gap + c)] = block[uintp(i * stride + c)]
-        else:
-            for c in range(0, columns, step):
-                last = min(c, columns - step)  # the final vector overlaps the one before
-                store(out, at + i * gap + last, load(block, i * stride + last))

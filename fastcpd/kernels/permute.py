@@ -3,15 +3,17 @@
 import math
 
 import numpy as np
-from numba import uintp
 
+from fastcpd.kernels.copying import copy_tile
+from fastcpd.kernels.schedule import even_step
 from fastcpd.kernels.source import flat_memory, merged_axes
 from fastcpd.runtime.jit import Kernel, share
+from fastcpd.runtime.simd import SQUARE
 from fastcpd.runtime.threads import parts_for
 
 _SMALL = 1 << 15  # elements below which NumPy has finished before a kernel starts
-_MOVERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
-TUNE = dict(W=256, H=32)
+_MOVERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_TILE, _TILE_WIDTH = 2048, 32  # elements: a tile and its source stay in L1, even on power-of-two strides
 
 
 @Kernel
@@ -24,7 +26,6 @@ def _copy(part: int, parts: int, values: np.ndarray, origin: int, axes: np.ndarr
     for axis in range(len(axes)):
         tiles *= (axes[axis, 0] + axes[axis, 1] - 1) // axes[axis, 1]
     first, stop = share(tiles, part, parts)
-    read_step, write_step = axes[0, 2], axes[0, 3]
     for tile in range(first, stop):
         read, write, rest = origin, 0, tile
         width = height = 0
@@ -37,15 +38,7 @@ def _copy(part: int, parts: int, values: np.ndarray, origin: int, axes: np.ndarr
             write += index * axes[axis, 3]
             if axis < 2:
                 width, height = height, min(side, length - index)
-        for _ in range(height):
-            if read_step == 1 and write_step == 1:
-                for i in range(width):
-                    out[uintp(write + i)] = values[uintp(read + i)]
-            else:
-                for i in range(width):
-                    out[uintp(write + i * write_step)] = values[uintp(read + i * read_step)]
-            read += axes[1, 2]
-            write += axes[1, 3]
+        copy_tile((values, read, axes[1, 2], axes[0, 2]), (out, write, axes[1, 3], axes[0, 3]), height, width)
 
 
 def _tiling(array: np.ndarray) -> np.ndarray:
@@ -54,17 +47,15 @@ def _tiling(array: np.ndarray) -> np.ndarray:
     lengths = [length for length, _ in merged]
     axes = [(length, stride, math.prod(lengths[i + 1 :])) for i, (length, stride) in enumerate(merged)][::-1]
     along = axes.pop(0)
-    if abs(along[1]) == 1 and along[0] >= 8:  # whole runs, in the order of the output
-        across, sides = axes[0], (min(along[0], 4096), max(1, 4096 // along[0]))
+    if abs(along[1]) == 1:  # whole runs, in the order of the output
+        across, width = axes[0], min(along[0], _TILE)
     else:
         across = min(axes, key=lambda axis: (axis[0] == 1, abs(axis[1])))
-        width = min(along[0], max(TUNE["W"], 4096 // across[0]))
-        sides = width, max(TUNE["H"], 4096 // width)
+        width = even_step(along[0], max(_TILE_WIDTH, _TILE // across[0]), SQUARE)
+    height = even_step(across[0], _TILE // width, SQUARE)
     axes.remove(across)
-    pair = [(along[0], sides[0], *along[1:]), (across[0], sides[1], *across[1:])]
-    if along[0] < min(8, across[0]):  # too short for the inner loop
-        pair.reverse()
-    return np.array([*pair, *((length, 1, read, write) for length, read, write in axes)], np.intp)
+    tiled = [(along[0], width, *along[1:]), (across[0], height, *across[1:])]
+    return np.array([*tiled, *((length, 1, read, write) for length, read, write in axes)], np.intp)
 
 
 def copy_into(out: np.ndarray, array: np.ndarray) -> np.ndarray:

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numba import float64, uintp
 
+from fastcpd.kernels.copying import copy_tile
 from fastcpd.kernels.factors import khatri_rao_or_factor, khatri_rao_rows, mode_table, rows_scratch, stack
-from fastcpd.kernels.panel import TALLEST_TILE, multiply_block, pack, store_block
+from fastcpd.kernels.panel import multiply_block, pack
 from fastcpd.kernels.schedule import KIB, block_lines, column_chunks, even_step
-from fastcpd.kernels.source import Source, read_run, readable
+from fastcpd.kernels.source import Source, read_runs, readable
 from fastcpd.runtime.jit import Kernel, helper, share
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.target import lanes, padded
@@ -25,22 +26,20 @@ _GRID = np.dtype([(name, np.intp) for name in ("rank", "rows", "length", "block_
 
 
 @helper
-def _model_block(model: Any, block: int, tensor: np.ndarray, scratch: np.ndarray) -> tuple[int, int, int, int]:
-    """Leave a block in `scratch`. Returns its place in the tensor, its rows, columns and row stride."""
-    grids, chunks, lines, stacked, modes, panel = model
-    grid, zero = grids[0], np.intp(0)
+def _locate(grid: Any, chunks: np.ndarray, block: int) -> tuple[int, int, int, int]:
+    """A block's first row, rows, first column, and columns with their padding."""
     row, chunk = block // (len(chunks) - 1) * grid.block_rows, block % (len(chunks) - 1)
-    rows, column = min(grid.block_rows, grid.rows - row), chunks[chunk]
-    at, stride = row * grid.length + column, chunks[chunk + 1] - column
+    return row, min(grid.block_rows, grid.rows - row), chunks[chunk], chunks[chunk + 1] - chunks[chunk]
+
+
+@helper
+def _model_block(model: Any, block: Any, out: Any, ahead: Any, scratch: np.ndarray) -> None:
+    """Write a block to `out`, (array, offset, row stride)."""
+    grid, stacked, modes, panel = model
+    row, rows, column, columns = block
     khatri_rao_rows(stacked, modes, grid.rank, row, row + rows, scratch, grid.spare_at)
-    multiply_block(
-        (rows, stride, grid.rank),
-        (as_input(scratch), grid.spare_at, grid.rank, np.intp(1)),
-        (panel, grid.rank, zero, column),
-        (scratch, np.bool_(False)),
-        (as_input(tensor), at, lines),
-    )
-    return at, rows, min(stride, grid.length - column), stride
+    left, right = (as_input(scratch), grid.spare_at, grid.rank, np.intp(1)), (panel, grid.rank, np.intp(0), column)
+    multiply_block((rows, columns, grid.rank), left, right, (out[0], out[1], out[2], np.bool_(False)), ahead)
 
 
 @Kernel
@@ -48,11 +47,17 @@ def _store(
     part: int, parts: int, grids: np.ndarray, chunks: np.ndarray, lines: np.ndarray, stacked: np.ndarray,
     modes: np.ndarray, panel: np.ndarray, space: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    scratch = scratch_of(space, part)
-    first, stop = share(grids[0].blocks, part, parts)
-    for block in range(first, stop):
-        at, rows, columns, stride = _model_block((grids, chunks, lines, stacked, modes, panel), block, out, scratch)
-        store_block(scratch, rows, columns, stride, out, at, grids[0].length)
+    grid, scratch, zero, one = grids[0], scratch_of(space, part), np.intp(0), np.intp(1)
+    first, stop = share(grid.blocks, part, parts)
+    for number in range(first, stop):
+        row, rows, column, columns = block = _locate(grid, chunks, number)
+        at, direct = row * grid.length + column, column + columns <= grid.length  # padding must not reach `out`
+        place = (out, at, grid.length) if direct else (scratch, zero, columns)
+        next_row, _, next_column, _ = _locate(grid, chunks, number + 1)
+        ahead = as_input(out), next_row * grid.length + next_column, lines
+        _model_block((grid, stacked, modes, panel), block, place, ahead, scratch)
+        if not direct:
+            copy_tile((scratch, zero, columns, one), (out, at, grid.length, one), rows, grid.length - column)
 
 
 @Kernel
@@ -61,15 +66,18 @@ def _compare(
     modes: np.ndarray, panel: np.ndarray, space: np.ndarray, values: np.ndarray, axes: Any, scale: float,
     totals: np.ndarray,
 ) -> None:  # fmt: skip
-    grid, scratch = grids[0], scratch_of(space, part)
+    grid, scratch, zero = grids[0], scratch_of(space, part), np.intp(0)
     first, stop = share(grid.blocks, part, parts)
     data, total = readable(values, axes, scratch), 0.0
-    for block in range(first, stop):
-        at, rows, columns, stride = _model_block((grids, chunks, lines, stacked, modes, panel), block, values, scratch)
+    for number in range(first, stop):
+        row, rows, column, stride = block = _locate(grid, chunks, number)
+        at, columns = row * grid.length + column, min(stride, grid.length - column)
+        place, ahead = (scratch, zero, stride), (values, at, lines)
+        _model_block((grid, stacked, modes, panel), block, place, ahead, scratch)
         for i in range(rows):
             start = at + i * grid.length
             if axes is not None:
-                read_run((values, axes, scale), start, columns, scratch, grid.spare_at)
+                read_runs((values, axes, scale), (start, zero), np.intp(1), columns, (scratch, grid.spare_at, zero))
                 start = grid.spare_at
             squares = 0.0
             for c in range(columns):
@@ -87,10 +95,10 @@ def _plan(shape: tuple[int, ...], rank: int, dtype: np.dtype, itemsize: int) -> 
     while split > 1 and math.prod(shape[split:]) < 48 and math.prod(shape[split - 1 :]) <= room:
         split -= 1
     rows, length = math.prod(shape[:split]), math.prod(shape[split:])
-    chunks = column_chunks(padded(length, dtype), dtype.itemsize, 4 * KIB)
+    chunks = column_chunks(padded(length, dtype), dtype.itemsize)
     widest = int(np.diff(chunks).max())
-    block_rows = even_step(rows, max(24, 24 * KIB // (widest * dtype.itemsize)), 24)
-    blocks, spare_at = -(-rows // block_rows) * (len(chunks) - 1), (block_rows + TALLEST_TILE) * widest
+    block_rows = even_step(rows, max(24, 24 * KIB // (widest * dtype.itemsize)), 12)
+    blocks, spare_at = -(-rows // block_rows) * (len(chunks) - 1), block_rows * widest
     grid = np.array([(rank, rows, length, block_rows, blocks, spare_at)], _GRID)
     scratch = spare_at + max(widest, rows_scratch(block_rows, rank, dtype))
     return split, scratch, (grid, np.array(chunks), block_lines(block_rows, widest, length, itemsize))
@@ -101,7 +109,7 @@ def _arguments(factors: Sequence[np.ndarray], itemsize: int) -> tuple[int, tuple
     split, scratch, grid = _plan(shape, rank, dtype, itemsize)
     parts = parts_for(math.prod(shape) * (1 + rank / (2 * lanes(dtype))))
     panel = pack(khatri_rao_or_factor(factors[split:]), transposed=True)
-    model = stack(factors[:split], dtype), mode_table(shape[:split], rank), panel
+    model = stack(factors[:split]), mode_table(shape[:split], rank), panel
     return parts, (*grid, *model, workspace(parts, scratch, dtype))
 
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels.panel import TALLEST_TILE, row_group
+from fastcpd.kernels.panel import row_group
 from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
 
 KIB = 1024
-TUNE = dict(RB=64, RD=8, TB=128, TR=8, TD=24, MR=192, PR=48)
 
 # fmt: off
 TASK = np.dtype([(name, np.intp) for name in (
@@ -19,7 +18,7 @@ TASK = np.dtype([(name, np.intp) for name in (
     "depth_start", "depth_stop",  # its share of the sum
     "first_chunk", "stop_chunk",  # its share of the columns
     "slot",  # which copy of the output it writes to
-    "stage_at", "stage_stride",  # where, in its scratch space, it stages the tensor
+    "stage_at", "stage_stride",  # how it stages the tensor in its scratch space
 )])
 # fmt: on
 
@@ -78,10 +77,10 @@ def _shares(count: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(count * part // parts for part in range(parts + 1)))
 
 
-def column_chunks(columns: int, itemsize: int, most_bytes: int = 2 * KIB) -> list[int]:
+def column_chunks(columns: int, itemsize: int) -> list[int]:
     """Edges that cut a wide panel into chunks, between its strips."""
     lanes = VECTOR_BYTES // itemsize
-    step = even_step(columns, most_bytes // itemsize, 3 * lanes)
+    step = even_step(columns, 2 * KIB // itemsize, 3 * lanes)
     return [*range(0, max(1, columns - lanes), step), columns]
 
 
@@ -116,17 +115,21 @@ def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -
 
 
 def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
-    """The rows and depth of a block. Long runs of memory matter most, then staying in L2."""
+    """The rows and depth of a block.
+
+    Memory is fastest in long runs, so a block takes up to 8 KiB of each. It is kept small
+    enough that it, the next one and its product share L2.
+    """
     size, group = job.itemsize, row_group(columns * job.itemsize // VECTOR_BYTES)
-    most_rows = max(48, TUNE["MR"] * KIB // (columns * size))
+    longest_run, line = 8 * KIB // size, CACHE_LINE // size
+    most_rows = max(48, 192 * KIB // (columns * size))
     if job.inner > 1:
-        block_rows = even_step(min(rows, job.inner), min(most_rows, TUNE["TR"] * KIB // size), group)
-        depth = max(TUNE["TD"], TUNE["TB"] * KIB // (block_rows * size))
-        return block_rows, even_step(job.depth, min(depth, 256))
+        block_rows = even_step(min(rows, job.inner), min(most_rows, longest_run), group)
+        return block_rows, even_step(job.depth, min(max(24, 128 * KIB // (block_rows * size)), 256))
     if job.depth * job.columns * size > 256 * KIB and job.vectors > 3:  # the panel streams too: use each piece well
-        return even_step(rows, TUNE["PR"], group), even_step(job.depth, 3 * KIB // size, CACHE_LINE // size)
-    block_depth = even_step(job.depth, TUNE["RD"] * KIB // size, CACHE_LINE // size)
-    return even_step(rows, min(most_rows, TUNE["RB"] * KIB // (block_depth * size)), group), block_depth
+        return even_step(rows, 72, group), even_step(job.depth, 3 * KIB // size, line)
+    block_depth = even_step(job.depth, longest_run, line)
+    return even_step(rows, min(most_rows, 48 * KIB // (block_depth * size)), group), block_depth
 
 
 @functools.lru_cache(maxsize=256)
@@ -142,10 +145,10 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
     block_rows, block_depth = _blocks(job, max(share.get("rows", job.rows) for share in shares), columns)
 
     runs, run, stride = (block_rows, block_depth, job.depth) if job.inner == 1 else (block_depth, block_rows, job.inner)
-    line, lines = CACHE_LINE // job.itemsize, block_lines(runs, run, stride, source_itemsize)
-    # An odd number of lines between staged runs spreads them over the cache sets.
-    stage_stride = run if run == stride and run < 32 * line else (-(-run // line) | 1) * line
-    stage_at = (block_rows + TALLEST_TILE) * columns
+    lines, stage_at = block_lines(runs, run, stride, source_itemsize), block_rows * columns
+    # Staged runs a power of two apart would share cache sets; an odd number of lines uses them all.
+    line = CACHE_LINE // job.itemsize
+    stage_stride = run if run % (8 * line) else run + line
 
     whole = dict.fromkeys(TASK.names or (), 0) | {
         "depth": job.depth, "inner": job.inner, "block_rows": block_rows, "block_depth": block_depth,
@@ -154,5 +157,5 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
     }  # fmt: skip
     tasks = np.array([tuple((whole | share).values()) for share in shares], TASK)
     scratch = stage_at + max(runs * stage_stride, columns)
-    staged = job.aliased and job.vectors >= 8 and job.cycles() > 1e7
+    staged = job.aliased and job.vectors >= 4 and job.cycles() > 1e7
     return Schedule(tasks, int(tasks["slot"].max()) + 1, np.array(chunks), lines, scratch, staged)

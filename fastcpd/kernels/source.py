@@ -9,13 +9,14 @@ from numpy.lib.stride_tricks import as_strided
 
 from fastcpd.runtime.jit import helper
 from fastcpd.runtime.memory import read_only
+from fastcpd.runtime.simd import lanes_of, load_as, splat, store
 
 
 class Source(NamedTuple):
     """The tensor `scale * array`, read in place.
 
     `axes` is None where `values` can be used as it is. Otherwise kernels stage it a block at
-    a time with `read_run`, and `axes` holds (length, stride) pairs from the fastest axis to
+    a time with `read_runs`, and `axes` holds (length, stride) pairs from the fastest axis to
     the slowest, after a first row (0, offset of the first element).
     """
 
@@ -28,7 +29,7 @@ class Source(NamedTuple):
         """Read `array` as `dtype`. Its strides must be whole elements."""
         if array.flags.c_contiguous and array.dtype == dtype and scale == 1:
             return cls(read_only(array), None)
-        values, origin = flat_memory(array)
+        values, origin = flat_memory(array.view(np.uint8) if array.dtype == bool else array)
         axes = merged_axes(array)
         return cls(values, np.array([(0, origin), *reversed(axes)], np.intp), scale)
 
@@ -64,23 +65,39 @@ def readable(_: Any, values: Any, axes: Any, stage: Any) -> Any:
 
 
 @helper
-def read_run(source: Any, start: int, count: int, out: np.ndarray, at: int) -> None:
-    """Convert `count` elements, from C-order position `start` on, into `out[at:]`."""
+def _read(values: np.ndarray, offset: int, stride: int, scale: float, count: int, out: np.ndarray, at: int) -> None:
+    step = lanes_of(out)
+    if stride == 1 and count >= step:
+        for i in range(0, count, step):
+            start = min(i, count - step)  # the last vector overlaps the one before
+            store(out, at + start, load_as(out, values, offset + start) * splat(out, scale))
+    else:
+        for i in range(count):
+            out[uintp(at + i)] = values[uintp(offset + i * stride)] * scale
+
+
+@helper
+def read_runs(source: Any, spacing: tuple[int, int], runs: int, count: int, target: Any) -> None:
+    """Convert runs of `count` elements into `target`, (array, offset, distance between runs).
+
+    `spacing` is the C-order position of the first run, and the distance between runs.
+    """
     values, axes, scale = source
-    length, stride = axes[1, 0], axes[1, 1]
-    stop = start + count
-    while start < stop:
-        offset, rest = axes[0, 1], start
-        for axis in range(1, len(axes) - 1):
-            offset += rest % axes[axis, 0] * axes[axis, 1]
-            rest //= axes[axis, 0]
-        offset += rest * axes[-1, 1]
-        run = min(stop - start, length - start % length)
-        if stride == 1 and scale == 1:
-            for i in range(run):
-                out[uintp(at + i)] = values[uintp(offset + i)]
-        else:
-            for i in range(run):
-                out[uintp(at + i)] = values[uintp(offset + i * stride)] * scale
-        start += run
-        at += run
+    first, distance = spacing
+    out, out_at, gap = target
+    origin, length, stride = axes[0, 1], axes[1, 0], axes[1, 1]
+    if count == distance == gap:
+        runs, count = 1, runs * count
+    for i in range(runs):
+        start, at = first + i * distance, out_at + i * gap
+        stop = start + count
+        while start < stop:
+            offset, rest, run = origin, start, stop - start
+            for axis in range(1, len(axes) - 1):
+                offset += rest % axes[axis, 0] * axes[axis, 1]
+                rest //= axes[axis, 0]
+            if len(axes) > 2:
+                run = min(run, length - start % length)
+            _read(values, offset + rest * axes[-1, 1], stride, scale, run, out, at)
+            start += run
+            at += run

@@ -1,5 +1,6 @@
 """The decorators that set every compile option."""
 
+import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -23,7 +24,7 @@ def helper(function: Callable[..., Any]) -> Any:
     return njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True)(function)
 
 
-def serial(function: Callable[..., Any]) -> Any:
+def _entry_point(function: Callable[..., Any]) -> Any:
     """Compile and cache a function that Python calls. It may not allocate."""
     dispatcher = njit(**_OPTIONS, _nrt=False)(function)
     enable_cache(dispatcher)
@@ -47,7 +48,7 @@ class Kernel:
     """
 
     def __init__(self, worker: Callable[..., None]) -> None:
-        self.worker = serial(worker)
+        self.worker = _entry_point(worker)
         # A closure over the worker would never hit the cache; a global does.
         shell = FunctionType(_shell.__code__, {**globals(), "_worker": self.worker})
         shell.__qualname__ = f"{worker.__module__}.{worker.__name__}.parallel".replace(".", "_")
@@ -58,13 +59,13 @@ class Kernel:
     def __call__(self, parts: int, *args: Any) -> None:
         if parts == 1:
             self.worker(0, 1, *args)
-            return
-        with threads.pool() as available:
-            if available:
-                self.parallel(parts, *args)
-            else:
-                for part in range(parts):
-                    self.worker(part, parts, *args)
+        elif not threads.run_in_pool(self.parallel, parts, args):
+            for part in range(parts):
+                self.worker(part, parts, *args)
+
+    def bind(self, parts: int, *args: Any) -> Callable[..., None]:
+        """The kernel with its first arguments fixed. On small work, Python's share is most of the cost."""
+        return functools.partial(self.worker, 0, 1, *args) if parts == 1 else functools.partial(self, parts, *args)
 
 
 def compile_shells() -> None:

@@ -14,7 +14,7 @@ from fastcpd.runtime.target import CACHE_LINE
 def read_only(array: np.ndarray) -> np.ndarray:
     """`array` flat and read-only, so that one compiled signature serves every input."""
     flat = array.ravel()
-    flat.setflags(write=False)
+    flat.setflags(False)
     return flat
 
 
@@ -27,9 +27,14 @@ def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
     return buffer[start : start + size]
 
 
+def workspace_shape(parts: int, size: int) -> tuple[int, int]:
+    """The shape of an array that gives each part, through `scratch_of`, `size` elements of its own."""
+    return parts, size + CACHE_LINE
+
+
 def workspace(parts: int, size: int, dtype: np.dtype) -> np.ndarray:
-    """Scratch space of `size` elements for each part, which claims its own with `scratch_of`."""
-    return np.empty((parts, size + CACHE_LINE), dtype)
+    """An array of that shape."""
+    return np.empty(workspace_shape(parts, size), dtype)
 
 
 @intrinsic

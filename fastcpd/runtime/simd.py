@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from fastcpd.runtime.target import VECTOR_BYTES
 
 _I32 = ir.IntType(32)
+SQUARE = 8
 
 
 class Vector(types.Type):
@@ -44,12 +45,13 @@ class Memory:
     def __init__(self, context: Any, builder: Any, array_type: Any, array: Any) -> None:
         self._context, self._builder = context, builder
         self._array = context.make_array(array_type)(context, builder, array)
+        self.size = self._array.nitems
 
     def _address(self, offset: Any, lanes: int | None) -> Any:
         builder = self._builder
         if config.BOUNDSCHECK:
             for index in (offset, builder.add(offset, offset.type((lanes or 1) - 1))):
-                cgutils.do_boundscheck(self._context, builder, index, self._array.nitems)
+                cgutils.do_boundscheck(self._context, builder, index, self.size)
         address = builder.gep(self._array.data, [offset])
         return builder.bitcast(address, ir.VectorType(address.type.pointee, lanes).as_pointer()) if lanes else address
 
@@ -99,6 +101,69 @@ def vector_makers(registers: int) -> tuple[Any, Any]:
 
 
 load, splat = vector_makers(1)
+
+
+@intrinsic
+def load_as(_: Any, like: Any, array: Any, offset: Any) -> Any:
+    """`load`, converting integers or narrower floats to the dtype of `like`."""
+    vector = Vector.of(like)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        value = Memory(context, builder, array, args[1]).load(args[2], vector.lanes)
+        if array.dtype == like.dtype:
+            return value
+        kind = "fpext" if isinstance(array.dtype, types.Float) else "sitofp" if array.dtype.signed else "uitofp"
+        return getattr(builder, kind)(value, context.get_value_type(vector))
+
+    return vector(like, array, types.intp), emit
+
+
+@intrinsic
+def load_row(_: Any, array: Any, offset: Any) -> Any:
+    """`load`, from rows that are not padded: lanes past the end of `array` repeat its last element."""
+    vector = Vector.of(array)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        memory, at = Memory(context, builder, array, args[0]), args[1]
+        last = builder.sub(memory.size, at.type(1))
+        result = cgutils.alloca_once(builder, context.get_value_type(vector))
+        fits = builder.icmp_signed("<=", builder.add(at, at.type(vector.lanes)), memory.size)
+        with builder.if_else(fits, likely=True) as (whole, clipped):
+            with whole:
+                builder.store(memory.load(at, vector.lanes), result)
+            with clipped:
+                value = broadcast(builder, memory.load(at), vector.lanes)
+                for lane in range(1, vector.lanes):
+                    place = builder.add(at, at.type(lane))
+                    place = builder.select(builder.icmp_signed("<", place, last), place, last)
+                    value = builder.insert_element(value, memory.load(place), _I32(lane))
+                builder.store(value, result)
+        return builder.load(result)
+
+    return vector(array, types.intp), emit
+
+
+@intrinsic
+def transpose_square(_: Any, source: Any, read: Any, read_stride: Any, out: Any, write: Any, write_stride: Any) -> Any:
+    """out[write + j * write_stride + i] = source[read + i * read_stride + j], for i and j below SQUARE."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        def offsets(start: Any, stride: Any) -> list[Any]:
+            return [builder.add(start, builder.mul(stride, stride.type(i))) for i in range(SQUARE)]
+
+        rows = [Memory(context, builder, source, args[0]).load(at, SQUARE) for at in offsets(*args[1:3])]
+        side = SQUARE // 2
+        while side:  # swap the off-diagonal blocks of each size
+            upper = [lane + SQUARE - side if lane & side else lane for lane in range(SQUARE)]
+            picks = [ir.Constant(ir.VectorType(_I32, SQUARE), [lane + shift for lane in upper]) for shift in (0, side)]
+            for i in range(SQUARE):
+                if not i & side:
+                    rows[i], rows[i + side] = (builder.shuffle_vector(rows[i], rows[i + side], pick) for pick in picks)
+            side //= 2
+        for at, row in zip(offsets(*args[4:6]), rows, strict=True):
+            Memory(context, builder, out, args[3]).store(at, row)
+
+    return types.void(source, types.intp, types.intp, out, types.intp, types.intp), emit
 
 
 @intrinsic

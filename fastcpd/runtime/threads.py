@@ -1,10 +1,10 @@
 """When Numba's thread pool is worth using, and when it is safe to."""
 
-import contextlib
 import multiprocessing
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numba
 
@@ -47,15 +47,15 @@ def parts_for(cycles: float) -> int:
     return min(thread_count(), int(cycles // GRAIN))
 
 
-@contextlib.contextmanager
-def pool() -> Iterator[bool]:
-    """Yield whether this thread may enter the pool now."""
+def run_in_pool(shell: Callable[..., None], parts: int, args: tuple[Any, ...]) -> bool:
+    """Call a parallel function, unless that is unsafe now. Returns whether it did."""
     if _inherited_pool or numba.config.BOUNDSCHECK:  # errors under prange are lost
-        yield False
-    elif _layer() in ("omp", "tbb"):
-        yield True
-    elif _workqueue.locked():  # it aborts the process if two threads enter
-        yield False
-    else:
-        with _workqueue:
-            yield True
+        return False
+    if _layer() in ("omp", "tbb"):
+        shell(parts, *args)
+        return True
+    if _workqueue.locked():  # it aborts the process if two threads enter
+        return False
+    with _workqueue:
+        shell(parts, *args)
+    return True

@@ -41,7 +41,7 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
     shape: (rows, vectors, depth), with at most `TILE_ROWS[vectors - 1]` rows.
     left:  (array, offset, row stride, depth stride), read in place, one element at a time.
     right: (array, offset) of `depth` packed rows.
-    out:   (array, offset, row stride, whether to add). It needs room for a full tile.
+    out:   (array, offset, row stride, whether to add).
     ahead: (array, offset, lines, cursor, pace). Step k prefetches the element at
            `offset + lines[cursor + k * pace]`, so that memory works while the tile does.
     """
@@ -69,11 +69,9 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
             return builder.add(start, builder.mul(count, stride))
 
         def emit_tile(height: int, width: int) -> None:
-            # Rows past the edge read the first row again; nothing uses their sums.
-            starts = [
-                builder.select(builder.icmp_signed("<", number(m), rows), step(a_at, number(m), row_stride), a_at)
-                for m in range(height)
-            ]
+            # Rows past the edge compute the first row again, and store the same sums over it.
+            real = [builder.select(builder.icmp_signed("<", m, rows), m, number(0)) for m in map(number, range(height))]
+            starts = [step(a_at, m, row_stride) for m in real]
             sums = {(m, v): cgutils.alloca_once_value(builder, zero) for m in range(height) for v in range(width)}
             with _rolled_loop(builder, depth) as k:
                 line = lines.load(builder.lshr(step(cursor, k, pace), number(CURSOR_BITS)))
@@ -87,7 +85,7 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
                     for v, factor in enumerate(factors):
                         term = builder.fmul(value, factor, flags=("contract",))
                         builder.store(builder.fadd(builder.load(sums[m, v]), term, flags=("contract",)), sums[m, v])
-            places = {(m, v): builder.add(step(c_at, number(m), c_stride), number(v * lanes)) for m, v in sums}
+            places = {(m, v): builder.add(step(c_at, real[m], c_stride), number(v * lanes)) for m, v in sums}
             with builder.if_then(builder.icmp_signed("!=", add, number(0))):
                 for cell, place in places.items():
                     builder.store(builder.fadd(builder.load(sums[cell]), c.load(place, lanes)), sums[cell])

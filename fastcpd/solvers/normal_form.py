@@ -4,7 +4,7 @@ import numpy as np
 
 from fastcpd.models import CPModel
 from fastcpd.solvers.problem import LeastSquares
-from fastcpd.solvers.state import State
+from fastcpd.solvers.state import Factors, State
 
 
 def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -15,6 +15,12 @@ def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     norms = np.sqrt(np.einsum("ir,ir->r", unit, unit))
     unit /= norms
     return unit, norms * largest
+
+
+def cosine_products(problem: LeastSquares, unit_factors: Factors) -> np.ndarray:
+    """The cosine between each two components, as tensors."""
+    factors = [factor.astype(problem.dtype, copy=False) for factor in unit_factors]
+    return problem.plan.gram(problem.checked(State(factors)))
 
 
 def to_model(problem: LeastSquares, state: State) -> CPModel:

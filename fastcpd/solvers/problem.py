@@ -1,5 +1,6 @@
 """The least-squares objective: it poses each block problem and scores states."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints import Constraints, lower_bounds
-from fastcpd.solvers.state import Factors, State
+from fastcpd.solvers.state import Factors, State, seal, sealed
 from fastcpd.tensors.plan import DensePlan
 from fastcpd.tensors.units import in_safe_units
 
@@ -18,6 +19,7 @@ class Block(NamedTuple):
     gram: np.ndarray
     mttkrp: np.ndarray  # columns past the rank are padding
     constant: float
+    current: np.ndarray  # A as it stands
 
 
 class LeastSquares:
@@ -46,27 +48,44 @@ class LeastSquares:
         array = checks.real_array(tensor, "tensor", min_ndim=2)
         self.shape, self.dtype = array.shape, checks.working_dtype(array)
         self.rank = checks.integer(rank, "rank", 1)
-        self.lower = lower_bounds(constraints, array.ndim, self.rank)
+        self.lower = seal(lower_bounds(constraints, array.ndim, self.rank))
         self.tensor, self.squared_norm = in_safe_units(array, self.dtype)
         self.scale, self.eps = self.tensor.scale, float(np.finfo(self.dtype).eps)
-        self.plan = DensePlan(self.tensor, self.rank)
-        self._expected = [((length, self.rank), self.dtype) for length in self.shape]
+        self.plan = DensePlan(self.tensor, self.lower)
+        self._known: Factors = []  # the last that passed `checked`
         # The free objective is a difference of terms the size of ‖X‖²; below this, too few digits are left.
         self._blurred = self.eps ** (2 / 3) * self.squared_norm
 
+    def _admitted(self, mode: int, factor: np.ndarray) -> np.ndarray:
+        factor, shape = sealed(factor), (self.shape[mode], self.rank)
+        if factor.shape != shape or factor.dtype != self.dtype:
+            raise ValueError(
+                f"the factor of mode {mode} has shape {factor.shape} and dtype {factor.dtype}, "
+                f"but the problem needs {shape} and {self.dtype}"
+            )
+        return factor
+
     def checked(self, state: State) -> Factors:
-        """The factors of `state`, if they are safe to hand to this problem's kernels."""
-        if not isinstance(state, State):
+        """The factors of `state`, read-only and known to be safe for this problem's kernels."""
+        if type(state) is not State:
             raise TypeError(f"state must be a State, not {type(state).__name__}")
-        found = [(factor.shape, factor.dtype) for factor in state.factors]
-        if found != self._expected:
-            raise ValueError(f"state has factors of (shape, dtype) {found}, but the problem needs {self._expected}")
-        return state.factors
+        if state.factors is not self._known:
+            if len(state.factors) != len(self.shape):
+                raise ValueError(f"state has {len(state.factors)} factors, but the tensor has {len(self.shape)} modes")
+            self._known = tuple(itertools.starmap(self._admitted, enumerate(state.factors)))
+        return self._known
+
+    def with_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
+        """`state` with one factor replaced: by a copy, if it could still change."""
+        factors = list(self.checked(state))
+        factors[mode] = self._admitted(mode, factor)
+        self._known = tuple(factors)
+        return State(self._known, objective, state.n_iter, state.momentum)
 
     def block(self, state: State, mode: int) -> Block:
         """The problem of one factor, with the others held."""
         factors, mode = self.checked(state), checks.index(mode, len(self.shape))
-        return Block(self.plan.gram(factors, mode), self.plan.mttkrp(factors, mode), self.squared_norm)
+        return Block(self.plan.gram(factors, mode), self.plan.mttkrp(factors, mode), self.squared_norm, factors[mode])
 
     def residual(self, state: State) -> float:
         """The objective, from the true residual: one pass over the tensor."""

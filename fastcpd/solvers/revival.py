@@ -3,11 +3,11 @@
 import numpy as np
 
 from fastcpd.solvers.problem import LeastSquares
-from fastcpd.solvers.state import BlockStep, State
+from fastcpd.solvers.state import BlockStep, State, seal
 
 
 def _reseeded(problem: LeastSquares, state: State, dead: np.ndarray, rng: np.random.Generator) -> State:
-    factors, order = [factor.copy() for factor in state.factors], len(problem.shape)
+    factors, order = [factor.copy() for factor in problem.checked(state)], len(problem.shape)
     norm = (problem.squared_norm / problem.rank) ** (0.5 / order)
     for r in dead:
         free = np.isinf(problem.lower[:, r])
@@ -16,7 +16,7 @@ def _reseeded(problem: LeastSquares, state: State, dead: np.ndarray, rng: np.ran
         for mode, factor in enumerate(factors):
             column = rng.standard_normal(len(factor)) if free[mode] else rng.exponential(size=len(factor)) ** 4
             factor[:, r] = 0 if mode == growing else column * (norm / np.linalg.norm(column))
-    return State(factors, state.objective, state.n_iter, state.momentum)
+    return State(tuple(map(seal, factors)), state.objective, state.n_iter, state.momentum)
 
 
 def revive(problem: LeastSquares, update: BlockStep, seed: int = 0) -> BlockStep:

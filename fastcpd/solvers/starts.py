@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.models import CPModel, as_model
-from fastcpd.solvers.normal_form import unit_columns
+from fastcpd.solvers.normal_form import cosine_products, unit_columns
 from fastcpd.solvers.problem import LeastSquares
 from fastcpd.solvers.state import State, seal
 
@@ -68,10 +68,10 @@ def _feasible(problem: LeastSquares, model: CPModel) -> State:
     signs[bounded.argmin(axis=0), range(problem.rank)] *= left_over
     sizes = np.abs(model.weights) ** (1 / len(signs))
     return State(
-        [
+        tuple(
             seal(np.maximum(factor * (sign * sizes), lower).astype(problem.dtype, copy=False))
             for factor, sign, lower in zip(model.factors, signs, problem.lower, strict=True)
-        ]
+        )
     )
 
 
@@ -93,7 +93,7 @@ def initial_state(problem: LeastSquares, init: Any = "auto", rng: Any = 0, *, re
     weights, factors = _given(problem, init)
     if rescale and (largest := np.abs(weights).max()):
         relative = weights / largest
-        size = largest * math.sqrt(max(0, relative @ problem.plan.gram(State(factors).factors) @ relative))
+        size = largest * math.sqrt(max(0, relative @ cosine_products(problem, factors) @ relative))
         norm = math.sqrt(problem.squared_norm)
         if size > 2 * norm or largest < problem.eps * norm:
             weights = relative * (norm * largest / size if size else norm)

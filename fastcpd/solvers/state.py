@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +24,13 @@ class Momentum(NamedTuple):
 
 
 def seal(factor: np.ndarray) -> np.ndarray:
-    """Make an array that nothing else refers to read-only, so that a state takes it uncopied."""
-    factor.setflags(write=False)
+    """Make an array that nothing else refers to read-only, so that it need not be copied."""
+    factor.setflags(False)
     return factor
 
 
-def _sealed(factor: np.ndarray) -> np.ndarray:
+def sealed(factor: np.ndarray) -> np.ndarray:
+    """`factor` if its values can no longer change, else a read-only copy."""
     if type(factor) is np.ndarray:
         flags = factor.flags
         if flags.owndata and flags.c_contiguous and not flags.writeable:
@@ -38,14 +38,13 @@ def _sealed(factor: np.ndarray) -> np.ndarray:
     return seal(np.array(factor, order="C"))
 
 
-@dataclass(frozen=True, eq=False, slots=True, repr=False)
-class State:
+class State(NamedTuple):
     """A point of a fit: a CP model with unit weights.
 
     Attributes
     ----------
     factors : tuple of ndarray
-        Read-only. Arrays that could still change are copied on the way in.
+        Steps never write to them, and make their own read-only.
     objective : float
         The objective at `factors`, or infinity if they have not been scored.
     n_iter : int
@@ -58,15 +57,6 @@ class State:
     objective: float = math.inf
     n_iter: int = 0
     momentum: Momentum | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "factors", tuple(map(_sealed, self.factors)))
-
-    def with_factor(self, mode: int, factor: np.ndarray, objective: float = math.inf) -> "State":
-        """This state with one factor replaced."""
-        factors = list(self.factors)
-        factors[mode] = factor
-        return State(factors, objective, self.n_iter, self.momentum)
 
     def __repr__(self) -> str:
         return f"State(n_iter={self.n_iter}, objective={self.objective:.6g})"

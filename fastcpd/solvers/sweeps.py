@@ -1,5 +1,6 @@
 """Combinators that turn a block update into a sweep."""
 
+import math
 from collections.abc import Sequence
 
 from fastcpd import checks
@@ -45,12 +46,12 @@ def extrapolate(problem: LeastSquares, update: BlockStep, modes: Sequence[int] |
             return State(first.factors, first.objective, first.n_iter, momentum)
 
         beta, cap = state.momentum.beta, state.momentum.cap
-        start = State(state.momentum.start_from(state.factors), n_iter=state.n_iter)
-        old, solved = problem.checked(start), list(start.factors)
+        old = problem.checked(State(state.momentum.start_from(state.factors)))
+        start, solved = State(old, math.inf, state.n_iter), list(old)
 
         def pushed(new: State, mode: int) -> State:
-            further = problem.plan.overshoot(problem.checked(new)[mode], old[mode], beta, problem.lower[mode])
-            return new.with_factor(mode, seal(further))
+            further = problem.plan.overshoot(mode, problem.checked(new)[mode], old[mode], beta)
+            return problem.with_factor(new, mode, seal(further))
 
         def update_and_push(current: State, mode: int) -> State:
             new = update(current, mode)

@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from fastcpd.kernels.least_squares import Solver
 from fastcpd.solvers.problem import LeastSquares
 from fastcpd.solvers.state import BlockStep, State, seal
 
@@ -16,22 +15,25 @@ def _hals_cycles(problem: LeastSquares, mode: int) -> int:
     return min(max(affordable, TUNE["lo"]), TUNE["hi"])
 
 
+def _solver(problem: LeastSquares, mode: int) -> Solver:
+    rows, lower = problem.shape[mode], problem.lower[mode]
+    if max(lower.tolist()) > -math.inf:
+        return problem.plan.hals_solver(rows, lower, _hals_cycles(problem, mode))
+    # Rounding in the MTTKRP and in the factorisation, against a pivot of the Gram matrix.
+    return problem.plan.exact_solver(rows, problem.rank, 32 * problem.eps + 4 * problem.rank * math.ulp(1))
+
+
 def block_update(problem: LeastSquares) -> BlockStep:
     """The step `(state, mode) -> state` that minimises over one factor, and never raises the objective.
 
     A free mode is solved exactly. A bounded mode gets HALS: exact updates of one column at a
     time, repeated until they settle.
     """
-    bounded = np.isfinite(problem.lower).any(axis=1).tolist()
-    cycles = [_hals_cycles(problem, mode) for mode in range(len(problem.shape))]
-    pivot_noise = 32 * problem.eps + 4 * problem.rank * math.ulp(1)
+    solvers = [_solver(problem, mode) for mode in range(len(problem.shape))]
 
     def update(state: State, mode: int) -> State:
-        gram, mttkrp, constant = problem.block(state, mode)
-        if bounded[mode]:
-            new, value = problem.plan.hals(gram, mttkrp, state.factors[mode], problem.lower[mode], cycles[mode])
-        else:
-            new, value = problem.plan.solve(gram, mttkrp, state.factors[mode], pivot_noise)
-        return state.with_factor(mode, seal(new), constant + value)
+        gram, mttkrp, constant, current = problem.block(state, mode)
+        new, value = solvers[mode](gram, mttkrp, current)
+        return problem.with_factor(state, mode, seal(new), constant + value)
 
     return update

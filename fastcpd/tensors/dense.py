@@ -1,6 +1,7 @@
 """A dense array, read where it lies."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -29,12 +30,9 @@ class Dense:
             array = array.transpose(self.modes)
         if array.size <= _SMALL:
             array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
+        self.by_axis = operator.itemgetter(*self.modes)  # puts factors in the order of the axes
         self.axis_lengths = array.shape
         self.source = Source.of(array, dtype, scale)
-
-    def by_axis(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """`factors`, in the order that the kernels see the modes."""
-        return [factors[mode] for mode in self.modes]
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         """The fused MTTKRP, with junk columns that pad its rows to whole vectors."""

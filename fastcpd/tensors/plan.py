@@ -3,12 +3,13 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels import factor_algebra, least_squares
+from fastcpd.kernels import least_squares
 from fastcpd.kernels import mttkrp as mttkrp_kernels
+from fastcpd.kernels.gram import Grams
 from fastcpd.kernels.runs import Run, all_runs, best_fused_run
 from fastcpd.runtime.memory import aligned_empty
 from fastcpd.tensors.dense import Dense
@@ -18,7 +19,7 @@ _MIB = 1 << 20
 
 class _Partial(NamedTuple):
     run: Run
-    factors: list[np.ndarray]  # those that made it
+    factors: Sequence[np.ndarray]  # those that made it
     values: np.ndarray
 
 
@@ -47,15 +48,13 @@ class DensePlan:
     One thread at a time may use a plan.
     """
 
-    solve = staticmethod(least_squares.solve)
-    hals = staticmethod(least_squares.hals)
-    overshoot = staticmethod(factor_algebra.overshoot)
+    exact_solver = staticmethod(least_squares.exact_solver)
+    hals_solver = staticmethod(least_squares.hals_solver)
 
-    def __init__(self, tensor: Dense, rank: int) -> None:
-        self.tensor = tensor
-        order, budget = len(tensor.shape), max(16 * _MIB, tensor.array.nbytes // 6)
-        axes = [tensor.modes.index(mode) for mode in range(order)]
-        self._axes = axes
+    def __init__(self, tensor: Dense, lower: np.ndarray) -> None:
+        (order, rank), budget = lower.shape, max(16 * _MIB, tensor.array.nbytes // 6)
+        self._tensor = tensor
+        self._axes = axes = [tensor.modes.index(mode) for mode in range(order)]
         self._runs = [
             _best_tree_run(tensor.axis_lengths, rank, tensor.dtype, (*axes[mode:], *axes[:mode]), budget)
             for mode in range(order)
@@ -63,11 +62,12 @@ class DensePlan:
         size = max((run.job.rows * run.job.columns for run in self._runs if run), default=0)
         self._buffer = aligned_empty(size, tensor.dtype)
         self._partial: _Partial | None = None
-        self._grams: list[tuple[np.ndarray, np.ndarray] | None] = [None] * order
+        self._grams = [Grams(rows, bounds, tensor.dtype) for rows, bounds in zip(tensor.shape, lower, strict=True)]
+        self._known_grams: list[Any] = [(None, None)] * order
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         """The MTTKRP, with junk columns that pad its rows to whole vectors."""
-        axis, by_axis, partial = self._axes[mode], self.tensor.by_axis(factors), self._partial
+        axis, by_axis, partial = self._axes[mode], self._tensor.by_axis(factors), self._partial
         if not (
             partial
             and not partial.run.holds(axis)
@@ -75,18 +75,24 @@ class DensePlan:
         ):
             run, self._partial = self._runs[mode], None  # an interrupt may leave the buffer half written
             if run is None:
-                return self.tensor.mttkrp(factors, mode)
-            values = mttkrp_kernels.contract(self.tensor.source, by_axis, run, self._buffer)
+                return self._tensor.mttkrp(factors, mode)
+            values = mttkrp_kernels.contract(self._tensor.source, by_axis, run, self._buffer)
             partial = self._partial = _Partial(run, by_axis[run.start : run.stop], values)
         return mttkrp_kernels.fold(partial.values, by_axis, partial.run, axis)
 
     def gram(self, factors: Sequence[np.ndarray], skip: int | None = None) -> np.ndarray:
         """The elementwise product of the Gram matrices of all factors but number `skip`."""
-        grams = []
+        product: Any = None
         for mode, factor in enumerate(factors):
             if mode != skip:
-                known = self._grams[mode]
-                if known is None or known[0] is not factor:
-                    known = self._grams[mode] = factor, factor_algebra.gram(factor)
-                grams.append(known[1])
-        return functools.reduce(operator.mul, grams) if len(grams) > 1 else grams[0].copy()
+                owner, gram = self._known_grams[mode]
+                if owner is not factor:
+                    gram = self._grams[mode].of(factor)
+                    self._known_grams[mode] = factor, gram
+                product = gram if product is None else product * gram
+        return product if len(factors) > 2 else product.copy()
+
+    def overshoot(self, mode: int, new: np.ndarray, old: np.ndarray, beta: float) -> np.ndarray:
+        """new + beta (new - old), held within the mode's bounds."""
+        self._known_grams[mode] = self._grams[mode].overshoot(new, old, beta)
+        return self._known_grams[mode][0]

@@ -1,0 +1,1 @@
+"""The asv suite. Every figure is a ratio of two measurements from one run."""

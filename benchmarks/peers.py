@@ -1,0 +1,52 @@
+"""The solvers that are compared, each as `fit(start, sweeps) -> (weights, factors)`."""
+
+import numpy as np
+import pyttb
+from tensorly import decomposition
+from tensorly.cp_tensor import CPTensor
+
+import fastcpd as fc
+
+
+def ours(case):
+    constraints = fc.NonNegative() if case.nonnegative else None
+
+    def fit(start, sweeps):
+        options = {"init": (None, start), "tol": 0, "max_iter": sweeps, "progress": False}
+        return fc.cp(case.tensor, case.rank, constraints=constraints, **options).model
+
+    return fit
+
+
+def _tensorly(case, solver, **options):
+    tensor = np.ascontiguousarray(case.tensor)
+
+    def fit(start, sweeps):
+        init = CPTensor((np.ones(case.rank, tensor.dtype), [factor.copy() for factor in start]))
+        return tuple(solver(tensor, case.rank, n_iter_max=sweeps, init=init, **({"tol": 0} | options)))
+
+    return fit
+
+
+def _pyttb(case):
+    tensor = pyttb.tensor(np.asfortranarray(case.tensor), copy=False)
+
+    def fit(start, sweeps):
+        init = pyttb.ktensor([factor.astype(np.float64) for factor in start])
+        model = pyttb.cp_als(tensor, case.rank, stoptol=0, maxiters=sweeps, init=init, printitn=0)[0]
+        return model.weights, model.factor_matrices
+
+    return fit
+
+
+def peers(case, *, accelerated=False):
+    """Each peer in its own memory order. Line search needs the error, and so a positive `tol`."""
+    if case.nonnegative:
+        return {
+            "TensorLy HALS": _tensorly(case, decomposition.non_negative_parafac_hals),
+            "TensorLy MU": _tensorly(case, decomposition.non_negative_parafac),
+        }
+    solvers = {"pyttb": _pyttb(case), "TensorLy": _tensorly(case, decomposition.parafac)}
+    if accelerated:
+        solvers["TensorLy line search"] = _tensorly(case, decomposition.parafac, linesearch=True, tol=1e-300)
+    return solvers

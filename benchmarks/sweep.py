@@ -1,0 +1,34 @@
+"""One sweep of a fit, beside the faster of pyttb and TensorLy."""
+
+from .data import load
+from .peers import ours, peers
+from .timing import TINY, best, once
+
+_TENSORS = [
+    "amino r3", "10x12x14 r3", "40x50x30 r8", "kinetic r4", "pines r16", "300x300x300 r16", "256x256x256 r32 F f4",
+    "101x103x107 r100", "3x1500x1500 r10", "1500x3x1500 r20 F", "1500x1500x3 r5", "50000x12x10 r8", "3001x2003 r20",
+    "64x64x64x64 r16", "23x29x19x31x17 r10 f4",
+]  # fmt: skip
+CASES = [f"{label}{kind}" for label in _TENSORS for kind in ("", " nonneg")]
+
+
+def _per_sweep(fit, start):
+    """The difference between a long fit and a short one, which leaves out set-up."""
+    fit(start, 1)
+    extra = 1 if TINY else min(100, max(4, int(0.2 / once(lambda: fit(start, 1)))))
+    return (best(lambda: fit(start, 2 + extra)) - best(lambda: fit(start, 2))) / extra
+
+
+def measure(label):
+    case = load(label)
+    start = case.factors()
+    seconds = _per_sweep(ours(case), start)
+    theirs, peer = min((_per_sweep(fit, start), name) for name, fit in peers(case).items())
+    return {"ms": 1e3 * seconds, "peer": peer, "speedup": theirs / seconds}
+
+
+class Sweep:
+    params, param_names, unit = [CASES], ["case"], "ratio"
+
+    def track_speedup(self, label):
+        return measure(label)["speedup"]

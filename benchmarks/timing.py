@@ -1,0 +1,53 @@
+"""Fair timing, and the limits of the machine."""
+
+import functools
+import os
+import time
+
+import numpy as np
+
+TINY = bool(os.environ.get("FASTCPD_BENCH_TINY"))  # only check that every benchmark runs
+
+
+def settle():
+    """Let the last library's threads stop spinning."""
+    time.sleep(0 if TINY else 0.3)
+
+
+def once(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def best(call):
+    """The fastest of at least three warm calls, and of as many as fit in 0.3 s."""
+    settle()
+    call()
+    times = [once(call)]
+    while not TINY and (len(times) < 3 or sum(times) < 0.3):
+        times.append(once(call))
+    return min(times)
+
+
+def fastest(calls):
+    """The time and name of the fastest of several named calls."""
+    return min((best(call), name) for name, call in calls.items())
+
+
+@functools.cache
+def _bytes_per_second():
+    data = np.ones(1000 if TINY else 50_000_000)
+    half = len(data) // 2
+    return data.nbytes / min(best(lambda: data[:half] @ data[half:]), best(lambda: data.reshape(-1, 1000) @ data[:1000]))
+
+
+@functools.cache
+def _flops_per_second(dtype):
+    matrix = np.ones((20, 20) if TINY else (2000, 2000), dtype)
+    return 2 * len(matrix) ** 3 / best(lambda: matrix @ matrix)
+
+
+def roofline(tensor, rank):
+    """The least time for one pass: BLAS's read bandwidth or its GEMM rate, whichever binds."""
+    return max(tensor.nbytes / _bytes_per_second(), 2 * tensor.size * rank / _flops_per_second(tensor.dtype))
