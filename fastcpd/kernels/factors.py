@@ -89,7 +89,7 @@ def _khatri_rao(
     direct = max(first, stop - last_rows)
     if direct > first:
         khatri_rao_rows(stacked, modes, rank, first, direct, out, first * rank)
-    khatri_rao_rows(stacked, modes, rank, direct, stop, scratch, np.intp(0))
+    khatri_rao_rows(stacked, modes, rank, direct, stop, scratch, 0)
     for i in range((stop - direct) * rank):
         out[uintp(direct * rank + i)] = scratch[uintp(i)]
 

@@ -21,7 +21,7 @@ def _gram(
             for r in range(rank):
                 at = uintp(i), uintp(r)
                 pushed[at] = max(new[at] + beta * (new[at] - old[at]), lower[at[1]])
-        read_band(as_input(pushed) if len(pushed) else new, row, rank, band, np.intp(0))
+        read_band(as_input(pushed) if len(pushed) else new, row, rank, band, 0)
         for r in range(rank):
             column = load_column(band, r * BAND)
             for s in range(r + 1):

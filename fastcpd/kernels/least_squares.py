@@ -30,11 +30,11 @@ def _minus_columns(value: Any, matrix: np.ndarray, row: int, span: tuple[int, in
 @helper
 def _objective(gram: np.ndarray, band: np.ndarray) -> float:
     """The sum over a band that holds the factor's columns and then the MTTKRP's."""
-    rank, zero, result = len(gram), np.intp(0), 0.0
+    rank, result = len(gram), 0.0
     for r in range(rank):
         column = load_column(band, r * BAND)
         half = load_column(band, (rank + r) * BAND) - splat_column(band, gram[r, r] / 2) * column
-        result -= 2 * total(column * _minus_columns(half, gram, r, (zero, r), band, zero))
+        result -= 2 * total(column * _minus_columns(half, gram, r, (0, r), band, 0))
     return result
 
 
@@ -62,15 +62,15 @@ def _solve(
     part: int, parts: int, sums: np.ndarray, space: np.ndarray, triangles: np.ndarray, noise: float,
     gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
 ) -> None:  # fmt: skip
-    band, rank, zero = scratch_of(space, part), len(gram), np.intp(0)
+    band, rank = scratch_of(space, part), len(gram)
     step_at, top, result = 2 * rank * BAND, part * rank, 0.0
     _cholesky(gram, noise, triangles, part)
     for row in band_starts(len(old), part, parts):
-        read_band(old, row, rank, band, zero)
+        read_band(old, row, rank, band, 0)
         read_band(as_input(mttkrp), row, rank, band, rank * BAND)
         for r in range(rank):
-            value = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (zero, rank), band, zero)
-            value = _minus_columns(value, triangles, top + r, (zero, r), band, step_at)
+            value = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
+            value = _minus_columns(value, triangles, top + r, (0, r), band, step_at)
             store(band, step_at + r * BAND, value * splat_column(band, triangles[top + r, r]))
         for r in range(rank - 1, -1, -1):
             value = _minus_columns(load_column(band, step_at + r * BAND), triangles, top + r, (r + 1, rank), band, step_at)
@@ -87,10 +87,10 @@ def _hals(
     part: int, parts: int, sums: np.ndarray, space: np.ndarray, lower: np.ndarray, cycles: int,
     gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
 ) -> None:  # fmt: skip
-    band, rank, zero = scratch_of(space, part), len(gram), np.intp(0)
+    band, rank = scratch_of(space, part), len(gram)
     result = 0.0
     for row in band_starts(len(old), part, parts):
-        read_band(old, row, rank, band, zero)
+        read_band(old, row, rank, band, 0)
         read_band(as_input(mttkrp), row, rank, band, rank * BAND)
         enough = 0.0
         for cycle in range(cycles):
@@ -98,7 +98,7 @@ def _hals(
             for r in range(rank):
                 if gram[r, r] > 0:  # else the component is zero in another mode
                     column = load_column(band, r * BAND)
-                    slope = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (zero, rank), band, zero)
+                    slope = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
                     moved = maximum(column + slope * splat_column(band, 1 / gram[r, r]), splat_column(band, lower[r]))
                     store(band, r * BAND, moved)
                     gain += total((moved - column) * slope)

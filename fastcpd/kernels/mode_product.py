@@ -21,19 +21,19 @@ def _mode_product(
     lines: np.ndarray, panel: np.ndarray, length: int, slots: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
     task, scratch = tasks[part], scratch_of(space, part)
-    out, inner, zero, one = slots[task.slot], task.inner, np.intp(0), np.intp(1)
+    out, inner = slots[task.slot], task.inner
     row, stop = task.first_row, task.first_row + task.rows
     while row < stop:
         rows = rows_in_block(task, row, stop)
         for chunk in range(task.first_chunk, task.stop_chunk):
             column, columns = chunks[chunk], chunks[chunk + 1] - chunks[chunk]
-            block, place = (row, rows, column, columns), (scratch, zero, columns)
+            block, place = (row, rows, column, columns), (scratch, 0, columns)
             contract_block(values, axes, scale, task, lines, panel, block, place, scratch)
             at, wanted = (row // inner * length + column) * inner + row % inner, min(columns, length - column)
             if inner == 1:
-                copy_tile((scratch, zero, columns, one), (out, at, length, one), rows, wanted)
+                copy_tile((scratch, 0, columns, 1), (out, at, length, 1), rows, wanted)
             else:
-                copy_tile((scratch, zero, one, columns), (out, at, inner, one), wanted, rows)
+                copy_tile((scratch, 0, 1, columns), (out, at, inner, 1), wanted, rows)
         row += rows
 
 

@@ -33,7 +33,7 @@ def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: 
     scratch, weights_at = weights
     step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
     first = length
-    target = np.intp(0)
+    target = 0
     while row < stop:
         if first == length:
             target = out_at + columns * fibre_weights(stacked, modes, rank, row // length, scratch, weights_at)
@@ -61,17 +61,17 @@ def _mttkrp(
     lines: np.ndarray, values: np.ndarray, axes: Any, scale: float, panel: np.ndarray, stacked: np.ndarray,
     out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
-    task, scratch, zero = tasks[part], scratch_of(space, part), np.intp(0)
+    task, scratch = tasks[part], scratch_of(space, part)
     out_at, folding = task.slot * slot_size, len(modes) > 1
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         stop = row + task.rows
         while row < stop:
             rows = rows_in_block(task, row, stop)
-            place = (scratch, zero, columns) if folding else (out, out_at + row * columns, columns)
-            contract_block(values, axes, scale, task, lines, panel, (row, rows, zero, columns), place, scratch)
+            place = (scratch, 0, columns) if folding else (out, out_at + row * columns, columns)
+            contract_block(values, axes, scale, task, lines, panel, (row, rows, 0, columns), place, scratch)
             if folding:
-                block = scratch, zero, row, row + rows, columns
+                block = scratch, 0, row, row + rows, columns
                 _fold_rows((stacked, modes, rank), block, (scratch, task.stage_at), out, out_at)
             row += rows
 
@@ -85,7 +85,7 @@ def _fold(
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         block = partial, row * columns, row, row + task.rows, columns
-        _fold_rows((stacked, modes, rank), block, (scratch, np.intp(0)), out, task.slot * slot_size)
+        _fold_rows((stacked, modes, rank), block, (scratch, 0), out, task.slot * slot_size)
 
 
 class _Prepared(NamedTuple):

@@ -38,8 +38,8 @@ def _model_block(model: Any, block: Any, out: Any, ahead: Any, scratch: np.ndarr
     grid, stacked, modes, panel = model
     row, rows, column, columns = block
     khatri_rao_rows(stacked, modes, grid.rank, row, row + rows, scratch, grid.spare_at)
-    left, right = (as_input(scratch), grid.spare_at, grid.rank, np.intp(1)), (panel, grid.rank, np.intp(0), column)
-    multiply_block((rows, columns, grid.rank), left, right, (out[0], out[1], out[2], np.bool_(False)), ahead)
+    left, right = (as_input(scratch), grid.spare_at, grid.rank, 1), (panel, grid.rank, 0, column)
+    multiply_block((rows, columns, grid.rank), left, right, (out[0], out[1], out[2], False), ahead)
 
 
 @Kernel
@@ -47,17 +47,17 @@ def _store(
     part: int, parts: int, grids: np.ndarray, chunks: np.ndarray, lines: np.ndarray, stacked: np.ndarray,
     modes: np.ndarray, panel: np.ndarray, space: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    grid, scratch, zero, one = grids[0], scratch_of(space, part), np.intp(0), np.intp(1)
+    grid, scratch = grids[0], scratch_of(space, part)
     first, stop = share(grid.blocks, part, parts)
     for number in range(first, stop):
         row, rows, column, columns = block = _locate(grid, chunks, number)
         at, direct = row * grid.length + column, column + columns <= grid.length  # padding must not reach `out`
-        place = (out, at, grid.length) if direct else (scratch, zero, columns)
+        place = (out, at, grid.length) if direct else (scratch, 0, columns)
         next_row, _, next_column, _ = _locate(grid, chunks, number + 1)
         ahead = as_input(out), next_row * grid.length + next_column, lines
         _model_block((grid, stacked, modes, panel), block, place, ahead, scratch)
         if not direct:
-            copy_tile((scratch, zero, columns, one), (out, at, grid.length, one), rows, grid.length - column)
+            copy_tile((scratch, 0, columns, 1), (out, at, grid.length, 1), rows, grid.length - column)
 
 
 @Kernel
@@ -66,18 +66,18 @@ def _compare(
     modes: np.ndarray, panel: np.ndarray, space: np.ndarray, values: np.ndarray, axes: Any, scale: float,
     totals: np.ndarray,
 ) -> None:  # fmt: skip
-    grid, scratch, zero = grids[0], scratch_of(space, part), np.intp(0)
+    grid, scratch = grids[0], scratch_of(space, part)
     first, stop = share(grid.blocks, part, parts)
     data, total = readable(values, axes, scratch), 0.0
     for number in range(first, stop):
         row, rows, column, stride = block = _locate(grid, chunks, number)
         at, columns = row * grid.length + column, min(stride, grid.length - column)
-        place, ahead = (scratch, zero, stride), (values, at, lines)
+        place, ahead = (scratch, 0, stride), (values, at, lines)
         _model_block((grid, stacked, modes, panel), block, place, ahead, scratch)
         for i in range(rows):
             start = at + i * grid.length
             if axes is not None:
-                read_runs((values, axes, scale), (start, zero), np.intp(1), columns, (scratch, grid.spare_at, zero))
+                read_runs((values, axes, scale), (start, 0), 1, columns, (scratch, grid.spare_at, 0))
                 start = grid.spare_at
             squares = 0.0
             for c in range(columns):

@@ -1,35 +1,15 @@
-"""The decorators that set every compile option."""
+"""Kernels: serial workers under parallel shells."""
 
 import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from numba import njit, prange, types
+from numba import intp, njit, prange, types
 
 from fastcpd.runtime import threads
 from fastcpd.runtime.cache import enable_cache
-
-# Full fastmath would assume that there are no NaNs.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "fastmath": {"contract", "reassoc"},
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
-
-
-def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other compiled code calls. It may not allocate."""
-    return njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True)(function)
-
-
-def _entry_point(function: Callable[..., Any]) -> Any:
-    """Compile and cache a function that Python calls. It may not allocate."""
-    dispatcher = njit(**_OPTIONS, _nrt=False)(function)
-    enable_cache(dispatcher)
-    return dispatcher
-
+from fastcpd.runtime.linking import OPTIONS, by_name, helper, publish
 
 _kernels: list["Kernel"] = []
 _worker: Any = None  # each copy of `_shell` gets its own
@@ -37,7 +17,7 @@ _worker: Any = None  # each copy of `_shell` gets its own
 
 def _shell(parts: int, *args: Any) -> None:
     for part in prange(parts):
-        _worker(int(part), parts, *args)
+        _worker(intp(part), parts, *args)
 
 
 class Kernel:
@@ -48,13 +28,20 @@ class Kernel:
     """
 
     def __init__(self, worker: Callable[..., None]) -> None:
-        self.worker = _entry_point(worker)
+        self.worker = njit(**OPTIONS, nogil=True, _nrt=False)(worker)
+        enable_cache(self.worker)
         # A closure over the worker would never hit the cache; a global does.
-        shell = FunctionType(_shell.__code__, {**globals(), "_worker": self.worker})
+        shell = FunctionType(_shell.__code__, {**globals(), "_worker": by_name(self.worker)})
         shell.__qualname__ = f"{worker.__module__}.{worker.__name__}.parallel".replace(".", "_")
-        self.parallel = njit(**_OPTIONS, parallel=True)(shell)
+        self.parallel = njit(**OPTIONS, nogil=True, parallel=True)(shell)
         enable_cache(self.parallel)
+        self._compile_shell, self.parallel.compile = self.parallel.compile, self._compile_both
         _kernels.append(self)
+
+    def _compile_both(self, signature: tuple[Any, Any]) -> Any:
+        parts, args = signature
+        publish(self.worker, (types.intp, parts, *args))
+        return self._compile_shell(signature)
 
     def __call__(self, parts: int, *args: Any) -> None:
         if parts == 1:

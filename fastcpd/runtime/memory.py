@@ -6,7 +6,6 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 from fastcpd.runtime.target import CACHE_LINE
 
@@ -47,9 +46,9 @@ def scratch_of(_: Any, space: Any, part: Any) -> Any:
         width = cgutils.unpack_tuple(builder, whole.shape)[1]
         row = builder.gep(whole.data, [builder.mul(args[1], width)])
         start = cgutils.pointer_add(builder, row, builder.and_(builder.neg(builder.ptrtoint(row, number)), number(CACHE_LINE - 1)))
-        size = builder.sub(width, number(CACHE_LINE))
+        size, stride = builder.sub(width, number(CACHE_LINE)), number(itemsize)
         share = context.make_array(flat)(context, builder)
-        populate_array(share, start, [size], [number(itemsize)], number(itemsize), meminfo=None)
+        context.populate_array(share, data=start, shape=[size], strides=[stride], itemsize=stride, meminfo=None)
         return share._getvalue()
 
     return flat(space, types.intp), emit
