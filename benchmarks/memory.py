@@ -8,7 +8,8 @@ from .data import load
 
 CASES = [
     "235x235x235 r16", "235x235x235 r100 nonneg", "300x300x300 r32 F f4", "2x2600x2600 r40", "2600x2600x2 r10 svd",
-    "1000000x4x4 r8 nonneg", "61x61x61x61 r16", "27x27x27x27x27 r50", "4000x4000 r50 svd", "470x470x470 r16 u1",
+    "1000000x4x4 r8 nonneg", "1000000x5x5 r12 f4",
+    "61x61x61x61 r16", "27x27x27x27x27 r50", "4000x4000 r50 svd", "470x470x470 r16 u1",
     "3x200x400x420 r40 u1 svd", "380x380x380 r8 u2 nonneg",
 ]  # fmt: skip
 

@@ -15,9 +15,7 @@ _TENSORS = [
     "4096x4096 r16", "5003x3001 r100", "72x72x72x72 r16", "64x64x64x64 r3 F f4", "23x29x19x31x17 r40",
     "pines r16",
 ]  # fmt: skip
-CASES = [
-    f"{label} mode{mode}" for label in _TENSORS for mode in range(3 if "pines" in label else label.count("x") + 1)
-]
+CASES = [f"{label} mode{mode}" for label in _TENSORS for mode in range(3 if "pines" in label else label.count("x") + 1)]
 
 
 def _ours(label):

@@ -1,5 +1,7 @@
 """The solvers that are compared, each as `fit(start, sweeps) -> (weights, factors)`."""
 
+import warnings
+
 import numpy as np
 import pyttb
 from tensorly import decomposition
@@ -9,6 +11,7 @@ import fastcpd as fc
 
 
 def ours(case):
+    warnings.simplefilter("ignore", fc.DegeneracyWarning)  # usual for a few sweeps on noise
     constraints = fc.NonNegative() if case.nonnegative else None
 
     def fit(start, sweeps):

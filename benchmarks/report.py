@@ -6,7 +6,10 @@ import sys
 
 
 def _row(*cells):
-    texts = (f"{cell:.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (
+        f"{cell:.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell)
+        for cell in cells
+    )
     print(f"| {' | '.join(texts)} |", flush=True)
 
 

@@ -39,7 +39,9 @@ def fastest(calls):
 def _bytes_per_second():
     data = np.ones(1000 if TINY else 50_000_000)
     half = len(data) // 2
-    return data.nbytes / min(best(lambda: data[:half] @ data[half:]), best(lambda: data.reshape(-1, 1000) @ data[:1000]))
+    return data.nbytes / min(
+        best(lambda: data[:half] @ data[half:]), best(lambda: data.reshape(-1, 1000) @ data[:1000])
+    )
 
 
 @functools.cache

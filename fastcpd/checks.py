@@ -1,12 +1,15 @@
 """Check and convert what users pass. Code below this point trusts its arguments."""
 
+import math
 import numbers
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 
 
 def any_array(value: Any, name: str) -> np.ndarray:
@@ -113,6 +116,12 @@ def choice(value: Any, name: str, options: tuple[Any, ...]) -> None:
     """Refuse anything but one of `options`."""
     if not isinstance(value, str | bool) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def fits_in_memory(size: int, what: str) -> None:
+    """Refuse work of `size` bytes that the machine cannot hold, before it is killed for trying."""
+    if size > _MEMORY:
+        raise ValueError(f"{what} needs {size // 10**9:,} GB, but this machine has {_MEMORY / 1e9:.0f} GB of memory")
 
 
 def generator(rng: Any) -> np.random.Generator:

@@ -24,5 +24,8 @@ def warmup() -> None:
         khatri_rao(model.factors)
         outer([model.weights, model.weights])
         unfold(to_tensor(model), 1)
+        aliased = np.zeros((512, 4096), dtype)  # rows a power of two apart take a path of their own
+        mttkrp(aliased, [aliased[:, :64], aliased], 1)
+        mode_dot(aliased, aliased[:64, :512], 0)
         predict(model, [[0, 0, 0]])
     compile_shells()

@@ -104,7 +104,9 @@ def test_nan_reaches_only_the_entries_that_depend_on_it():
     tensor[4, 3, 2] = factors[1][6, 0] = np.nan
     for mode in range(3):
         np.testing.assert_array_equal(fc.mttkrp(tensor, factors, mode), naive.mttkrp(tensor, factors, mode))
-        np.testing.assert_array_equal(fc.mode_dot(tensor, factors[mode].T, mode), naive.mode_dot(tensor, factors[mode].T, mode))
+        np.testing.assert_array_equal(
+            fc.mode_dot(tensor, factors[mode].T, mode), naive.mode_dot(tensor, factors[mode].T, mode)
+        )
 
 
 @given(shapes(1), st.none() | ranks, floats, layouts, layouts, part_counts, generators)

@@ -4,7 +4,19 @@ import pytest
 import pyttb
 import tensorly
 from hypothesis import given
-from support import as_if_large, assert_close, draw_array, draw_factors, floats, full, generators, layouts, part_counts, ranks, shapes
+from support import (
+    as_if_large,
+    assert_close,
+    draw_array,
+    draw_factors,
+    floats,
+    full,
+    generators,
+    layouts,
+    part_counts,
+    ranks,
+    shapes,
+)
 
 import fastcpd as fc
 

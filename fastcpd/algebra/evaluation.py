@@ -43,7 +43,7 @@ def _coordinates(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
     if not valid.all():
         row = int(np.argmin(valid.all(axis=1)))
         raise ValueError(f"coords[{row}] is {array[row].tolist()}, which is not an index into shape {shape}")
-    return np.require(array, np.intp, "CA")
+    return np.require(array, np.intp, ["C", "A"])
 
 
 def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:

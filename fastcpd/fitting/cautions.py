@@ -5,8 +5,7 @@ import warnings
 import numpy as np
 
 from fastcpd.fitting.results import CPResult
-from fastcpd.solvers import LeastSquares
-from fastcpd.solvers.normal_form import cosine_products
+from fastcpd.solvers import LeastSquares, State
 
 _CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
 
@@ -31,7 +30,7 @@ def warn_if_degenerate(fit: CPResult, problem: LeastSquares) -> None:
     weights, factors = fit.model
     if len(factors) < 3 or not fit.n_iter:
         return
-    cosines = cosine_products(problem, factors)
+    cosines = problem.plan.gram(problem.checked(State(factors)))
     matters = weights > np.sqrt(problem.eps) * weights.max()
     pairs = [(r, s) for r, s in np.argwhere(cosines < _CANCELLING) if r < s and matters[r] and matters[s]]
     if pairs:

@@ -100,8 +100,7 @@ def cp(
                 trace = solvers.run(
                     solvers.extrapolate(problem, update),
                     solvers.initial_state(problem, "random" if number else init, generator, rescale=max_iter > 0),
-                    *drawing(number),
-                    *rules,
+                    drawing(number) + rules,
                 )
                 starts.append(outcome(problem, trace))
                 if trace.stop_reason == "callback" or clock.working >= seconds:

@@ -39,14 +39,12 @@ def _objective(gram: np.ndarray, band: np.ndarray) -> float:
 
 
 @helper
-def _cholesky(gram: np.ndarray, noise: float, out: np.ndarray, part: int) -> None:
-    """Write L and Lᵀ to the triangles of the part's square in `out`, with the reciprocal of their diagonal between.
+def _cholesky(gram: np.ndarray, noise: float, out: np.ndarray, top: int) -> None:
+    """Write L and Lᵀ to the triangles of `out[top:]`, with the reciprocal of their diagonal between.
 
     A column that depends on earlier ones gets zeros, so that a solve leaves it as it was.
     """
-    rank = len(gram)
-    top = part * rank
-    for r in range(rank):
+    for r in range(len(gram)):
         for s in range(r + 1):
             value = gram[r, s]
             for k in range(s):
@@ -57,51 +55,57 @@ def _cholesky(gram: np.ndarray, noise: float, out: np.ndarray, part: int) -> Non
                 out[top + r, r] = 1 / math.sqrt(value) if value > noise * gram[r, r] else 0
 
 
+@helper
+def _newton(gram: np.ndarray, triangles: np.ndarray, top: int, lower: np.ndarray, band: np.ndarray) -> None:
+    """Move each row to the free minimiser, or as far towards it as the bounds allow."""
+    rank = len(gram)
+    step_at = 2 * rank * BAND
+    for r in range(rank):
+        value = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
+        value = _minus_columns(value, triangles, top + r, (0, r), band, step_at)
+        store(band, step_at + r * BAND, value * splat_column(band, triangles[top + r, r]))
+    overshoot = one = splat_column(band, 1)
+    for r in range(rank - 1, -1, -1):
+        value = _minus_columns(load_column(band, step_at + r * BAND), triangles, top + r, (r + 1, rank), band, step_at)
+        step = value * splat_column(band, triangles[top + r, r])
+        store(band, step_at + r * BAND, step)
+        if lower[r] > -math.inf:  # at the bound this is infinite for a step out, and NaN for none
+            room = load_column(band, r * BAND) - splat_column(band, lower[r])
+            overshoot = maximum(overshoot, (splat_column(band, 0) - step) / room)
+    share = one / overshoot
+    for r in range(rank):
+        moved = load_column(band, r * BAND) + share * load_column(band, step_at + r * BAND)
+        store(band, r * BAND, maximum(moved, splat_column(band, lower[r])))
+
+
+@helper
+def _hals(gram: np.ndarray, lower: np.ndarray, band: np.ndarray) -> float:
+    """Minimise over each column in turn. Returns about what that gained."""
+    rank, gain = len(gram), 0.0
+    for r in range(rank):
+        if gram[r, r] > 0:  # else the component is zero in another mode
+            column = load_column(band, r * BAND)
+            slope = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
+            moved = maximum(column + slope * splat_column(band, 1 / gram[r, r]), splat_column(band, lower[r]))
+            store(band, r * BAND, moved)
+            gain += total((moved - column) * slope)
+    return gain
+
+
 @Kernel
-def _solve(
+def _minimise(
     part: int, parts: int, sums: np.ndarray, space: np.ndarray, triangles: np.ndarray, noise: float,
-    gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
+    lower: np.ndarray, cycles: int, gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
 ) -> None:  # fmt: skip
-    band, rank = scratch_of(space, part), len(gram)
-    step_at, top, result = 2 * rank * BAND, part * rank, 0.0
-    _cholesky(gram, noise, triangles, part)
+    band, rank, result = scratch_of(space, part), len(gram), 0.0
+    _cholesky(gram, noise, triangles, part * rank)
     for row in band_starts(len(old), part, parts):
         read_band(old, row, rank, band, 0)
         read_band(as_input(mttkrp), row, rank, band, rank * BAND)
-        for r in range(rank):
-            value = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
-            value = _minus_columns(value, triangles, top + r, (0, r), band, step_at)
-            store(band, step_at + r * BAND, value * splat_column(band, triangles[top + r, r]))
-        for r in range(rank - 1, -1, -1):
-            value = _minus_columns(load_column(band, step_at + r * BAND), triangles, top + r, (r + 1, rank), band, step_at)
-            step = value * splat_column(band, triangles[top + r, r])
-            store(band, step_at + r * BAND, step)
-            store(band, r * BAND, load_column(band, r * BAND) + step)
-        write_band(band, row, new)
-        result += _objective(gram, band)
-    sums[part] = result
-
-
-@Kernel
-def _hals(
-    part: int, parts: int, sums: np.ndarray, space: np.ndarray, lower: np.ndarray, cycles: int,
-    gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
-) -> None:  # fmt: skip
-    band, rank = scratch_of(space, part), len(gram)
-    result = 0.0
-    for row in band_starts(len(old), part, parts):
-        read_band(old, row, rank, band, 0)
-        read_band(as_input(mttkrp), row, rank, band, rank * BAND)
+        _newton(gram, triangles, part * rank, lower, band)
         enough = 0.0
         for cycle in range(cycles):
-            gain = 0.0
-            for r in range(rank):
-                if gram[r, r] > 0:  # else the component is zero in another mode
-                    column = load_column(band, r * BAND)
-                    slope = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
-                    moved = maximum(column + slope * splat_column(band, 1 / gram[r, r]), splat_column(band, lower[r]))
-                    store(band, r * BAND, moved)
-                    gain += total((moved - column) * slope)
+            gain = _hals(gram, lower, band)
             if cycle == 0:
                 enough = _SETTLED * gain
             if gain <= enough:
@@ -111,24 +115,19 @@ def _hals(
     sums[part] = result
 
 
-def _solver(kernel: Kernel, parts: int, rank: int, *options: Any) -> Solver:
-    sums = np.empty(parts)
-    bound = kernel.bind(parts, sums, workspace(parts, 3 * rank * BAND, sums.dtype), *options)
+def solver(rows: int, lower: np.ndarray, noise: float, cycles: int) -> Solver:
+    """A Newton step, which is exact for rows that meet no bound, then up to `cycles` cycles of HALS.
 
-    def solver(gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, float]:
+    `noise` is the relative size below which a pivot counts as zero.
+    """
+    rank = len(lower)
+    parts = parts_for_bands(rows, rank, 3 + cycles / 2)
+    sums, triangles = np.empty(parts), np.empty((parts * rank, rank))
+    kernel = _minimise.bind(parts, sums, workspace(parts, 3 * rank * BAND, sums.dtype), triangles, noise, lower, cycles)
+
+    def solve(gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, float]:
         new = np.empty(old.shape, old.dtype)
-        bound(gram, mttkrp, old, new)
+        kernel(gram, mttkrp, old, new)
         return new, sum(sums.tolist())
 
-    return solver
-
-
-def exact_solver(rows: int, rank: int, noise: float) -> Solver:
-    """Solves the normal equations. `noise` is the relative size below which a pivot counts as zero."""
-    parts = parts_for_bands(rows, rank, 3)
-    return _solver(_solve, parts, rank, np.empty((parts * rank, rank)), noise)
-
-
-def hals_solver(rows: int, lower: np.ndarray, cycles: int) -> Solver:
-    """Makes up to `cycles` rounds of exact updates of one column at a time, each above its bound."""
-    return _solver(_hals, parts_for_bands(rows, len(lower), cycles / 2 + 1), len(lower), lower, cycles)
+    return solve

@@ -107,6 +107,7 @@ class _Prepared(NamedTuple):
 def _prepare(run: Run, axis: int | None, parts: int, itemsize: int | None) -> _Prepared:
     """With no `axis` nothing is folded, and with no `itemsize` of a tensor nothing is contracted."""
     job, kept = run.job, [other for other in range(len(run.shape)) if not run.holds(other)]
+    lengths: tuple[int, ...]
     if axis is None:
         folded, lengths, place = [], (job.rows,), 0
     else:

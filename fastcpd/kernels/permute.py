@@ -1,6 +1,7 @@
 """Copy a strided array into C order: the work of an unfolding that cannot be a view."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from fastcpd.runtime.simd import SQUARE
 from fastcpd.runtime.threads import parts_for
 
 _SMALL = 1 << 15  # elements below which NumPy has finished before a kernel starts
-_MOVERS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_MOVERS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 _TILE, _TILE_WIDTH = 2048, 32  # elements: a tile and its source stay in L1, even on power-of-two strides
 
 
@@ -60,7 +61,7 @@ def _tiling(array: np.ndarray) -> np.ndarray:
 
 def copy_into(out: np.ndarray, array: np.ndarray) -> np.ndarray:
     """Fill the C-contiguous `out`, of the same dtype and size, with `array` in C order."""
-    mover = _MOVERS.get(array.itemsize)
+    mover: Any = _MOVERS.get(array.itemsize)
     whole_elements = mover and not array.dtype.hasobject and not any(step % array.itemsize for step in array.strides)
     if array.size < _SMALL or not whole_elements:
         out.reshape(array.shape)[...] = array

@@ -43,7 +43,9 @@ def _variadic(name: str, typed: Callable[[tuple[Any, ...]], tuple[Any, Callable[
         kinds = tuple(map(_plain, args))
         result, emit = typed(kinds)
         signature = result(types.StarArgTuple.from_types(kinds))
-        return signature, lambda context, builder, _, values: emit(context, builder, cgutils.unpack_tuple(builder, *values))
+        return signature, lambda context, builder, _, values: emit(
+            context, builder, cgutils.unpack_tuple(builder, *values)
+        )
 
     call.__name__ = call.__qualname__ = name
     return intrinsic(call)

@@ -13,7 +13,7 @@ from fastcpd.runtime.target import CACHE_LINE
 def read_only(array: np.ndarray) -> np.ndarray:
     """`array` flat and read-only, so that one compiled signature serves every input."""
     flat = array.ravel()
-    flat.setflags(False)
+    flat.setflags(write=False)
     return flat
 
 
@@ -45,7 +45,9 @@ def scratch_of(_: Any, space: Any, part: Any) -> Any:
         whole, number = context.make_array(space)(context, builder, args[0]), args[1].type
         width = cgutils.unpack_tuple(builder, whole.shape)[1]
         row = builder.gep(whole.data, [builder.mul(args[1], width)])
-        start = cgutils.pointer_add(builder, row, builder.and_(builder.neg(builder.ptrtoint(row, number)), number(CACHE_LINE - 1)))
+        start = cgutils.pointer_add(
+            builder, row, builder.and_(builder.neg(builder.ptrtoint(row, number)), number(CACHE_LINE - 1))
+        )
         size, stride = builder.sub(width, number(CACHE_LINE)), number(itemsize)
         share = context.make_array(flat)(context, builder)
         context.populate_array(share, data=start, shape=[size], strides=[stride], itemsize=stride, meminfo=None)

@@ -178,7 +178,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic
 def maximum(_: Any, x: Any, y: Any) -> Any:
-    """The larger of each pair of lanes."""
+    """The larger of each pair of lanes, or `x` where either is NaN."""
     return x(x, y), lambda _, builder, __, args: builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
 
 
@@ -212,5 +212,6 @@ for _operation, _instruction in {
     operator.sub: "fsub",
     operator.isub: "fsub",
     operator.mul: "fmul",
+    operator.truediv: "fdiv",
 }.items():
     _define(_operation, _instruction)

@@ -1,6 +1,6 @@
 """The one loop that repeats a step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastcpd.solvers.state import State, Step
@@ -27,7 +27,7 @@ class Trace(NamedTuple):
 Rule = Callable[[Trace], str | None]
 
 
-def run(step: Step, state: State, *rules: Rule) -> Trace:
+def run(step: Step, state: State, rules: Sequence[Rule]) -> Trace:
     """Repeat `step` from `state` until a rule gives a reason to stop.
 
     Rules are asked in order, before the first step and after each one.

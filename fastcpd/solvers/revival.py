@@ -1,21 +1,29 @@
 """Bring back components that have become zero."""
 
+import functools
+
 import numpy as np
 
 from fastcpd.solvers.problem import LeastSquares
 from fastcpd.solvers.state import BlockStep, State, seal
 
+_SAMPLES = 512
+
 
 def _reseeded(problem: LeastSquares, state: State, dead: np.ndarray, rng: np.random.Generator) -> State:
     factors, order = [factor.copy() for factor in problem.checked(state)], len(problem.shape)
-    norm = (problem.squared_norm / problem.rank) ** (0.5 / order)
+    cells, values = problem.tensor.sample(_SAMPLES, rng)
+    rows = (factor[indices].astype(np.float64) for factor, indices in zip(factors, cells, strict=True))
+    residuals = values - functools.reduce(np.multiply, rows).sum(axis=1)
+    size = (problem.squared_norm / problem.rank) ** (0.5 / order)
     for r in dead:
-        free = np.isinf(problem.lower[:, r])
-        # The zero goes where it can grow most easily: a mode that takes either sign, else the longest.
+        free, worst = np.isinf(problem.lower[:, r]), residuals.argmax()
+        residuals[worst] = -np.inf
+        # A free mode grows from any direction. Without one, aim at a cell where the model is too low.
         growing = max(range(order), key=lambda mode: (free[mode], problem.shape[mode]))
         for mode, factor in enumerate(factors):
-            column = rng.standard_normal(len(factor)) if free[mode] else rng.exponential(size=len(factor)) ** 4
-            factor[:, r] = 0 if mode == growing else column * (norm / np.linalg.norm(column))
+            column = rng.random(len(factor)) if free.any() else np.arange(len(factor)) == cells[mode][worst]
+            factor[:, r] = 0 if mode == growing else column * (size / np.linalg.norm(column))
     return State(tuple(map(seal, factors)), state.objective, state.n_iter, state.momentum)
 
 

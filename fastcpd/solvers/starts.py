@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.models import CPModel, as_model
-from fastcpd.solvers.normal_form import cosine_products, unit_columns
+from fastcpd.solvers.normal_form import column_norms, reciprocal, scaled
 from fastcpd.solvers.problem import LeastSquares
 from fastcpd.solvers.state import State, seal
 
@@ -32,18 +32,16 @@ def _leading_vectors(problem: LeastSquares, mode: int, rng: np.random.Generator)
     return basis @ np.linalg.eigh(basis.T @ image)[1][:, ::-1][:, :rank]
 
 
-def _generated(problem: LeastSquares, svd: bool, rng: np.random.Generator) -> CPModel:
+def _generated(problem: LeastSquares, svd: bool, rng: np.random.Generator) -> list[np.ndarray]:
     factors = [rng.random((length, problem.rank)) for length in problem.shape]
     for mode, factor in enumerate(factors if svd else []):
         vectors = _leading_vectors(problem, mode, rng)
         bounded = np.isfinite(problem.lower[mode, : vectors.shape[1]])
-        factor[:, : vectors.shape[1]] = np.where(bounded, np.abs(vectors), vectors)
-    weights = np.full(problem.rank, math.sqrt(problem.squared_norm) / problem.rank)
-    return CPModel(weights, [unit_columns(factor)[0] for factor in factors])
+        factor[:, : vectors.shape[1]] = np.abs(vectors, out=vectors, where=bounded)
+    return factors
 
 
 def _given(problem: LeastSquares, init: Any) -> CPModel:
-    """A user's model with unit columns, in the problem's units."""
     model = as_model(init, "init")
     if not isinstance(model, CPModel):
         raise TypeError("init must be a CP model, not a Tucker model")
@@ -52,27 +50,21 @@ def _given(problem: LeastSquares, init: Any) -> CPModel:
         raise ValueError(
             f"init has shape {shape} and rank {rank}, but the fit has shape {problem.shape} and rank {problem.rank}"
         )
-    if not all(np.isfinite(array).all() for array in (model.weights, *model.factors)):
-        raise ValueError("init has values that are not finite")
-    factors, norms = zip(*map(unit_columns, model.factors), strict=True)
-    return CPModel(model.weights.astype(np.float64) * problem.scale * np.prod(norms, axis=0), list(factors))
+    return model
 
 
-def _feasible(problem: LeastSquares, model: CPModel) -> State:
-    """Spread the weights over the modes, and meet the bounds by moving signs before clipping."""
+def _feasible(problem: LeastSquares, factors: list[np.ndarray], norms: np.ndarray, sizes: np.ndarray) -> State:
+    """Give the components these signed sizes, spread over the modes, and move signs before clipping."""
     bounded = np.isfinite(problem.lower)
-    signs = np.ones(bounded.shape)
-    for mode in np.flatnonzero(bounded.any(axis=1)):
-        signs[mode, bounded[mode] & (model.factors[mode].sum(axis=0) < 0)] = -1
-    left_over = np.where(model.weights < 0, -1, 1) * signs.prod(axis=0)
-    signs[bounded.argmin(axis=0), range(problem.rank)] *= left_over
-    sizes = np.abs(model.weights) ** (1 / len(signs))
-    return State(
-        tuple(
-            seal(np.maximum(factor * (sign * sizes), lower).astype(problem.dtype, copy=False))
-            for factor, sign, lower in zip(model.factors, signs, problem.lower, strict=True)
-        )
-    )
+    signs, bounded_modes = np.ones(bounded.shape), np.flatnonzero(bounded.any(axis=1))
+    for mode in bounded_modes:
+        signs[mode, bounded[mode] & (np.einsum("ir->r", factors[mode]) < 0)] = -1
+    signs[bounded.argmin(axis=0), np.arange(problem.rank)] *= np.sign(sizes) * signs.prod(axis=0)
+    scales = signs * reciprocal(norms) * np.abs(sizes) ** (1 / len(factors))
+    result = [scaled(factor, scale, problem.dtype) for factor, scale in zip(factors, scales, strict=True)]
+    for mode in bounded_modes:
+        np.maximum(result[mode], problem.lower[mode], out=result[mode])
+    return State(tuple(map(seal, result)))
 
 
 def initial_state(problem: LeastSquares, init: Any = "auto", rng: Any = 0, *, rescale: bool = True) -> State:
@@ -86,15 +78,23 @@ def initial_state(problem: LeastSquares, init: Any = "auto", rng: Any = 0, *, re
         Whether to correct a given model whose size is far from the data's. Too large a
         model makes HALS zero its components, and too small a one underflows.
     """
-    generator = checks.generator(rng)
+    generator, norm = checks.generator(rng), math.sqrt(problem.squared_norm)
     if isinstance(init, str):
         checks.choice(init, "init", ("auto", "random", "svd"))
-        return _feasible(problem, _generated(problem, init == "svd", generator))
+        # A stream of its own: data planted from the same seed must not be its own start.
+        factors = _generated(problem, init == "svd", np.random.default_rng(generator.integers(1 << 62)))
+        return _feasible(problem, factors, column_norms(factors), np.full(problem.rank, norm / problem.rank))
+
     weights, factors = _given(problem, init)
-    if rescale and (largest := np.abs(weights).max()):
-        relative = weights / largest
-        size = largest * math.sqrt(max(0, relative @ cosine_products(problem, factors) @ relative))
-        norm = math.sqrt(problem.squared_norm)
-        if size > 2 * norm or largest < problem.eps * norm:
-            weights = relative * (norm * largest / size if size else norm)
-    return _feasible(problem, CPModel(weights, factors))
+    with np.errstate(all="ignore"):
+        norms = column_norms(factors)
+        sizes = weights * norms.prod(axis=0) * problem.scale
+    largest = float(np.abs(sizes).max())
+    if not math.isfinite(largest):
+        raise ValueError("init has values that are not finite, or are too large")
+    if rescale and largest and not problem.eps * norm < largest < 2 * norm / problem.rank:
+        relative = sizes / largest
+        size = math.sqrt(abs(problem.plan.gram(problem.checked(_feasible(problem, factors, norms, relative))).sum()))
+        if size * largest > 2 * norm or largest < problem.eps * norm:
+            sizes = relative * (norm / (size or 1))
+    return _feasible(problem, factors, norms, sizes)

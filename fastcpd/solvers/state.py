@@ -15,6 +15,7 @@ class Momentum(NamedTuple):
 
     beta: float
     cap: float
+    gain: float  # how far the last sweep lowered the objective
     scored: Factors  # the point that `ahead` belongs to
     ahead: Factors  # where the next sweep starts
 
@@ -25,7 +26,7 @@ class Momentum(NamedTuple):
 
 def seal(factor: np.ndarray) -> np.ndarray:
     """Make an array that nothing else refers to read-only, so that it need not be copied."""
-    factor.setflags(False)
+    factor.setflags(write=False)
     return factor
 
 

@@ -1,12 +1,14 @@
 """Stopping rules: functions from a trace to a reason, or to None."""
 
 import itertools
+import math
 
 from fastcpd import checks
 from fastcpd.solvers.driver import Rule, Trace
 from fastcpd.solvers.problem import LeastSquares
 
 _WINDOW = 4  # sweeps over which progress is judged
+_NOISE_WINDOW = 10  # longer, so that slow progress can add up to more than the noise
 _PATIENCE, _RISES = 30, 10
 
 
@@ -14,6 +16,11 @@ def after_sweeps(max_iter: int) -> Rule:
     """Stop with "max_iter" after that many sweeps."""
     limit = checks.integer(max_iter, "max_iter", 0)
     return lambda trace: "max_iter" if len(trace.objectives) >= limit else None
+
+
+def _spread(objectives: list[float], sweeps: int) -> float:
+    recent = objectives[-sweeps - 1 :]
+    return max(recent) - min(recent) if len(recent) > sweeps else math.inf
 
 
 def _at_rounding_floor(trace: Trace) -> bool:
@@ -39,9 +46,12 @@ def converged(problem: LeastSquares, tol: float) -> Rule:
     def rule(trace: Trace) -> str | None:
         if not tol or len(trace.objectives) <= _WINDOW:
             return None
-        recent = trace.objectives[-_WINDOW - 1 :]
-        lowest = min(recent)
-        settled = max(recent) - lowest <= max(_WINDOW * tol * lowest, problem.noise(lowest))
-        return "converged" if settled or _at_rounding_floor(trace) else None
+        objectives, lowest = trace.objectives, trace.best.objective
+        settled = (
+            _spread(objectives, _WINDOW) <= _WINDOW * tol * lowest
+            or _spread(objectives, _NOISE_WINDOW) <= problem.noise(lowest)
+            or _at_rounding_floor(trace)
+        )
+        return "converged" if settled else None
 
     return rule

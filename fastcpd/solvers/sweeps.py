@@ -7,7 +7,8 @@ from fastcpd import checks
 from fastcpd.solvers.problem import LeastSquares
 from fastcpd.solvers.state import BlockStep, Momentum, State, Step, seal
 
-TUNE = dict(beta=0.5, grow=1.05, capgrow=1.01, shrink=1.5)
+_FIRST_BETA, _LEAST_BETA = 0.5, 0.05
+_GROWTH, _CAP_GROWTH, _SHRINKAGE = 1.05, 1.01, 1.5
 
 
 def _modes(problem: LeastSquares, modes: Sequence[int] | None) -> list[int]:
@@ -42,7 +43,7 @@ def extrapolate(problem: LeastSquares, update: BlockStep, modes: Sequence[int] |
     def step(state: State) -> State:
         if state.momentum is None:  # the first step leaves an arbitrary start, and shows no direction
             first = _sweep(problem, update, chosen, state)
-            momentum = Momentum(TUNE["beta"], 1.0, first.factors, first.factors)
+            momentum = Momentum(_FIRST_BETA, 1.0, 0.0, first.factors, first.factors)
             return State(first.factors, first.objective, first.n_iter, momentum)
 
         beta, cap = state.momentum.beta, state.momentum.cap
@@ -59,11 +60,15 @@ def extrapolate(problem: LeastSquares, update: BlockStep, modes: Sequence[int] |
             return new if mode == last else pushed(new, mode)  # the last is scored before its push
 
         scored = _sweep(problem, update_and_push, chosen, start)
-        if scored.objective > state.objective:
-            momentum = Momentum(beta / TUNE["shrink"], beta, scored.factors, tuple(solved))
+        gain = state.objective - scored.objective
+        if gain < 0:
+            momentum = Momentum(max(beta / _SHRINKAGE, _LEAST_BETA), beta, 0.0, scored.factors, tuple(solved))
         else:
-            cap = min(1.0, TUNE["capgrow"] * cap)
-            momentum = Momentum(min(cap, TUNE["grow"] * beta), cap, scored.factors, pushed(scored, last).factors)
+            cap = min(1.0, _CAP_GROWTH * cap)
+            # Pushing keeps gains from shrinking faster than beta², so more helps only if they are clearly slower.
+            if gain > beta**1.5 * state.momentum.gain:
+                beta = min(cap, _GROWTH * beta)
+            momentum = Momentum(beta, cap, gain, scored.factors, pushed(scored, last).factors)
         return State(scored.factors, scored.objective, scored.n_iter, momentum)
 
     return step

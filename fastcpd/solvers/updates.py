@@ -6,28 +6,25 @@ from fastcpd.kernels.least_squares import Solver
 from fastcpd.solvers.problem import LeastSquares
 from fastcpd.solvers.state import BlockStep, State, seal
 
-TUNE = dict(lo=3, hi=30, share=4)
-
 
 def _hals_cycles(problem: LeastSquares, mode: int) -> int:
-    """As many cycles as cost a fraction of the MTTKRP that they make better use of."""
-    affordable = math.prod(problem.shape) // (TUNE["share"] * problem.shape[mode] * problem.rank)
-    return min(max(affordable, TUNE["lo"]), TUNE["hi"])
+    """As many cycles as cost a quarter of the MTTKRP that they make better use of."""
+    affordable = math.prod(problem.shape) // (4 * problem.shape[mode] * problem.rank)
+    return min(max(affordable, 3), 30)
 
 
 def _solver(problem: LeastSquares, mode: int) -> Solver:
-    rows, lower = problem.shape[mode], problem.lower[mode]
-    if max(lower.tolist()) > -math.inf:
-        return problem.plan.hals_solver(rows, lower, _hals_cycles(problem, mode))
-    # Rounding in the MTTKRP and in the factorisation, against a pivot of the Gram matrix.
-    return problem.plan.exact_solver(rows, problem.rank, 32 * problem.eps + 4 * problem.rank * math.ulp(1))
+    lower = problem.lower[mode]
+    cycles = _hals_cycles(problem, mode) if max(lower.tolist()) > -math.inf else 0
+    pivot_noise = 32 * problem.eps + 4 * problem.rank * math.ulp(1)  # from the MTTKRP, and from factorising
+    return problem.plan.solver(problem.shape[mode], lower, pivot_noise, cycles)
 
 
 def block_update(problem: LeastSquares) -> BlockStep:
     """The step `(state, mode) -> state` that minimises over one factor, and never raises the objective.
 
-    A free mode is solved exactly. A bounded mode gets HALS: exact updates of one column at a
-    time, repeated until they settle.
+    A free mode is solved exactly. A bounded mode goes as far towards that solution as it may,
+    and then gets HALS: exact updates of one column at a time, repeated until they settle.
     """
     solvers = [_solver(problem, mode) for mode in range(len(problem.shape))]
 

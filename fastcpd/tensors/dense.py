@@ -53,6 +53,11 @@ class Dense:
         """The squared distance to zero."""
         return self.squared_residual([np.zeros((length, 1), self.dtype) for length in self.shape])
 
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+        """The indices in each mode, and the float64 values, of up to `count` distinct random cells."""
+        cells = np.unravel_index(rng.choice(self.array.size, min(count, self.array.size), replace=False), self.shape)
+        return cells, self.array[cells].astype(np.float64) * self.scale
+
     def fibres(self, mode: int, count: int) -> Iterator[np.ndarray]:
         """Every fibre along `mode`, as the rows of float64 matrices of at most `count` rows."""
         view = self.array.transpose(*(other for other in self.modes if other != mode), mode)

@@ -48,8 +48,7 @@ class DensePlan:
     One thread at a time may use a plan.
     """
 
-    exact_solver = staticmethod(least_squares.exact_solver)
-    hals_solver = staticmethod(least_squares.hals_solver)
+    solver = staticmethod(least_squares.solver)
 
     def __init__(self, tensor: Dense, lower: np.ndarray) -> None:
         (order, rank), budget = lower.shape, max(16 * _MIB, tensor.array.nbytes // 6)

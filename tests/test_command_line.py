@@ -1,0 +1,75 @@
+import io
+import re
+
+import numpy as np
+import pytest
+from support import finish, planted, start_python
+
+import fastcpd as fc
+from fastcpd.__main__ import main
+
+NOISY = planted((12, 11, 10), 3, noise=0.05, signed=True)
+
+
+def field(text, name):
+    return float(re.search(rf"^{name} +(\S+)", text, re.MULTILINE)[1])
+
+
+def npy(array):
+    stream = io.BytesIO()
+    np.save(stream, array)
+    return stream.getvalue()
+
+
+@pytest.mark.process
+def test_a_first_run_says_that_it_compiles(tmp_path):
+    cold, warm = (finish(start_python("-m", "fastcpd", cwd=tmp_path, NUMBA_CACHE_DIR=tmp_path)) for _ in range(2))
+    assert (cold.returncode, warm.returncode, warm.stderr) == (0, 0, "")
+    assert "compiling" in cold.stderr
+    assert field(warm.stdout, "relative error") == pytest.approx(0.01, rel=0.02)
+
+
+def test_amino(amino_path, capsys):
+    main([str(amino_path), "--rank", "3"])
+    assert 1 - field(capsys.readouterr().out, "relative error") >= 0.97494
+
+
+@pytest.mark.parametrize("array", [NOISY, np.asfortranarray(NOISY), NOISY.astype(">f8"), (9 * NOISY).astype("i2")])
+def test_options_reach_the_fit(array, tmp_path, capsys):
+    np.save(tmp_path / "x.npy", array)
+    main([str(tmp_path / "x.npy"), "--rank", "2", "--nonnegative", "--seed", "7"])
+    fit, out = fc.cp(array, 2, constraints=fc.NonNegative(), rng=7), capsys.readouterr().out
+    assert field(out, "relative error") == pytest.approx(fit.rel_error, rel=1e-6)
+    assert field(out, "sweeps") == fit.n_iter
+    assert field(out, "time") >= 0
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "words"),
+    [
+        (None, "--rank 2", "cannot read"),
+        (npy(NOISY), "", "--rank is needed"),
+        (npy(NOISY), "--rank 0", "rank must be at least 1"),
+        (npy(NOISY), "--rank two", "--rank: invalid int"),
+        (npy(NOISY), "--rank 99999999999999", "rank"),
+        (npy(NOISY), "--rank 2 --seed -1", "--seed must be at least 0"),
+        (npy(NOISY)[:-8], "--rank 2", "is damaged"),
+        (npy(NOISY).replace(b"(12", b"((2"), "--rank 2", "is damaged"),
+        (b"", "--rank 2", "not a .npy file"),
+        (b"1,2\n3,4\n5,6\n", "--rank 2", "not a .npy file"),
+        (npy(np.array([[None]])), "--rank 2", "not a .npy file of numbers"),
+        (npy(np.ones(3)), "--rank 2", "2 or more modes"),
+        (npy(NOISY * 1j), "--rank 2", "real numbers"),
+        (npy(NOISY * np.nan), "--rank 2", "NaN at index (0, 0, 0)"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_gets_one_line(content, arguments, words, tmp_path, capsys):
+    path = tmp_path / "x.npy"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(SystemExit) as stopped:
+        main([str(path), *arguments.split()])
+    out, err = capsys.readouterr()
+    assert (stopped.value.code, out, err.count("\n")) == (2, "", 1)
+    assert words in err
