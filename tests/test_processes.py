@@ -105,7 +105,7 @@ def test_editing_a_helper_invalidates_its_callers(copy):
     assert run() == "compiled\n"
 
 
-def test_warmup_leaves_nothing_to_compile(tmp_path):
+def test_warmup_leaves_nothing_to_compile():
     script = """
 import numpy as np, fastcpd as fc
 from fastcpd.runtime.clock import on_first_compile
@@ -124,7 +124,7 @@ with on_first_compile(lambda: print("compiled")):
 
 def test_importing_has_no_side_effects():
     script = """
-import os, sys, threading, numba, numpy
+import multiprocessing, os, sys, threading, numba, numpy
 from numba.core import event
 environment, before = dict(os.environ), set(sys.modules)
 with event.install_recorder("numba:compile") as compiles:

@@ -59,7 +59,7 @@ def compile_shells() -> None:
     """Compile the parallel shell of every kernel, for the types that its worker has met."""
     for kernel in _kernels:
         for _, parts, *args in list(kernel.worker.signatures):
-            kernel.parallel.compile((parts, types.StarArgTuple.from_types(args)))
+            kernel.parallel.compile((parts, types.Tuple(args)))
 
 
 @helper

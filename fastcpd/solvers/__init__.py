@@ -3,11 +3,11 @@
 Examples
 --------
 >>> from fastcpd import solvers
->>> problem = solvers.LeastSquares(np.arange(24.0).reshape(2, 3, 4), rank=1)
+>>> problem = solvers.LeastSquares(fc.outer([[1, 2], [3, 4, 5], [6, 7]]), rank=1)
 >>> step = solvers.sweep(problem, solvers.block_update(problem))
 >>> trace = solvers.run(step, solvers.initial_state(problem), [solvers.after_sweeps(10)])
->>> round(problem.rel_error(trace.best.objective), 3)
-0.112
+>>> problem.rel_error(trace.best.objective) < 1e-10
+True
 """
 
 from fastcpd.solvers.driver import Rule, Trace, run
