@@ -27,8 +27,8 @@ def main(name, *wanted):
             _row("case", *rows[0])
             _row(*["---"] * (1 + len(rows[0])))
         _row(label, *rows[-1].values())
-    if rows and "speedup" in rows[0]:
-        columns = [[row[key] for row in rows] if key in ("speedup", "roofline") else None for key in rows[0]]
+    if rows and any("speedup" in key for key in rows[0]):
+        columns = [[row[key] for row in rows] if "speedup" in key or key == "roofline" else None for key in rows[0]]
         for title, summary in ("geometric mean", statistics.geometric_mean), ("lowest", min):
             _row(f"**{title}**", *(summary(column) if column else "" for column in columns))
 

@@ -1,8 +1,10 @@
 """One sweep of a fit, beside the faster of pyttb and TensorLy."""
 
+import functools
+
 from .data import load
 from .peers import ours, peers
-from .timing import TINY, best, once
+from .timing import per_sweep
 
 _TENSORS = [
     "amino r3", "10x12x14 r3", "40x50x30 r8", "kinetic r4", "pines r16", "300x300x300 r16", "256x256x256 r32 F f4",
@@ -12,18 +14,11 @@ _TENSORS = [
 CASES = [f"{label}{kind}" for label in _TENSORS for kind in ("", " nonneg")]
 
 
-def _per_sweep(fit, start):
-    """The difference between a long fit and a short one, which leaves out set-up."""
-    fit(start, 1)
-    extra = 1 if TINY else min(100, max(4, int(0.2 / once(lambda: fit(start, 1)))))
-    return (best(lambda: fit(start, 2 + extra)) - best(lambda: fit(start, 2))) / extra
-
-
 def measure(label):
     case = load(label)
     start = case.factors()
-    seconds = _per_sweep(ours(case), start)
-    theirs, peer = min((_per_sweep(fit, start), name) for name, fit in peers(case).items())
+    seconds = per_sweep(functools.partial(ours(case), start))
+    theirs, peer = min((per_sweep(functools.partial(fit, start)), name) for name, fit in peers(case).items())
     return {"ms": 1e3 * seconds, "peer": peer, "speedup": theirs / seconds}
 
 

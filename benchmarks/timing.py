@@ -1,8 +1,9 @@
-"""Fair timing, and the limits of the machine."""
+"""Fair measurements, and the limits of the machine."""
 
 import functools
 import os
 import time
+import tracemalloc
 
 import numpy as np
 
@@ -28,6 +29,26 @@ def best(call):
     while not TINY and (len(times) < 3 or sum(times) < 0.3):
         times.append(once(call))
     return min(times)
+
+
+def per_sweep(fit):
+    """The difference between a long `fit(sweeps)` and a short one, which leaves out set-up."""
+    fit(1)
+    one = once(lambda: fit(1))
+    if one > 1:  # long enough for one reading, and too long to repeat
+        return (once(lambda: fit(3)) - one) / 2
+    extra = 1 if TINY else min(100, max(6, int(0.2 / one)))
+    return (best(lambda: fit(2 + extra)) - best(lambda: fit(2))) / extra
+
+
+def beyond_factors(fit):
+    """The peak bytes of `fit(sweeps)` beyond six copies of its factors. Kernels allocate nothing, so NumPy sees all."""
+    fit(2)
+    tracemalloc.start()
+    factors = fit(12).model.factors
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return max(0, peak - 6 * sum(factor.nbytes for factor in factors))
 
 
 def fastest(calls):

@@ -9,12 +9,15 @@ from fastcpd.constraints import NonNegative
 from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning
 from fastcpd.fitting.decompose import cp
 from fastcpd.fitting.results import CPResult
+from fastcpd.io.files import read_tensor, write_tensor
 from fastcpd.models import CPModel, TuckerModel
 from fastcpd.precompile import warmup
+from fastcpd.tensors.coo import COO
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "COO",
     "CPModel",
     "CPResult",
     "ConvergenceWarning",
@@ -32,8 +35,10 @@ __all__ = [
     "multi_mode_dot",
     "outer",
     "predict",
+    "read_tensor",
     "solvers",
     "to_tensor",
     "unfold",
     "warmup",
+    "write_tensor",
 ]

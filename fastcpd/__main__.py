@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import tokenize
 import warnings
 from typing import NoReturn
 
@@ -21,10 +20,13 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> _Parser:
     parser = _Parser(prog="python -m fastcpd", description="Fit a CP decomposition to a tensor.")
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a .npy file; without one, a planted tensor is fitted")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="a .npy, .npz or text tensor; without one, a planted tensor is fitted"
+    )
     parser.add_argument("--rank", type=int, metavar="R", help="the number of components; needed with FILE")
     parser.add_argument("--nonnegative", action="store_true", help="keep every factor nonnegative")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random start (default: 0)")
+    parser.add_argument("--index-base", type=int, choices=(0, 1), help="the first index in FILE (default: detected)")
     return parser
 
 
@@ -35,25 +37,24 @@ def _planted() -> np.ndarray:
     return signal + _PLANTED_NOISE * np.linalg.norm(signal) / np.linalg.norm(noise) * noise
 
 
-def _read(path: str) -> np.ndarray:
+def _read(path: str, index_base: int | None) -> np.ndarray | fc.COO:
     try:
-        with open(path, "rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+        tensor = fc.read_tensor(path, index_base)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, SyntaxError, tokenize.TokenError) as error:  # NumPy parses the header as Python
-        raise ValueError(f"{path} is not a .npy file of numbers, or is damaged: {error}") from None
+    return fc.to_tensor(tensor) if isinstance(tensor, fc.CPModel) else tensor
 
 
 def _announce_compiling() -> None:
     print("compiling kernels; they are cached for later runs", file=sys.stderr, flush=True)
 
 
-def _fit_and_report(tensor: np.ndarray, name: str, rank: int, nonnegative: bool, seed: int) -> None:
+def _fit_and_report(tensor: np.ndarray | fc.COO, name: str, rank: int, nonnegative: bool, seed: int) -> None:
     with on_first_compile(_announce_compiling), stopwatch() as clock, warnings.catch_warnings(record=True) as caught:
         fit = fc.cp(tensor, rank, constraints=fc.NonNegative() if nonnegative else None, rng=seed)
         seconds = clock.working
-    print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}")
+    stored = f", {tensor.nnz} entries" if isinstance(tensor, fc.COO) else ""
+    print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}{stored}")
     print(f"rank            {rank}{', nonnegative' if nonnegative else ''}")
     print(f"relative error  {fit.rel_error:.7g}")
     print(f"fit             {1 - fit.rel_error:.7f}")
@@ -72,11 +73,12 @@ def main(argv: list[str] | None = None) -> None:
     if options.seed < 0:
         parser.error(f"--seed must be at least 0, not {options.seed}")
     rank = _PLANTED_RANK if options.rank is None else options.rank
+    tensor: np.ndarray | fc.COO
     try:
         if options.file is None:
             tensor, name = _planted(), f"planted rank {_PLANTED_RANK} with {_PLANTED_NOISE:.0%} noise"
         else:
-            tensor, name = _read(options.file), options.file
+            tensor, name = _read(options.file, options.index_base), options.file
         _fit_and_report(tensor, name, rank, options.nonnegative, options.seed)
     except (ValueError, TypeError, MemoryError) as error:
         parser.error(str(error) or "out of memory")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+LONGEST_MODE = 2**63 - 1
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 
 
@@ -16,29 +17,36 @@ def any_array(value: Any, name: str) -> np.ndarray:
     """`value` as a plain array of any dtype, copied only if it is not one already."""
     if type(value) is np.ndarray:
         return value
-    if np.ma.is_masked(value):
+    if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
         raise ValueError(f"{name} has masked entries; missing values are not supported yet")
     if type(value).__module__ == "pyttb.tensor":
         return value.data
     if hasattr(value, "nnz"):
-        raise TypeError(f"{name} is sparse ({type(value).__name__}); only dense arrays are supported so far")
+        raise TypeError(f"{name} must be a dense array, not {type(value).__name__}")
     try:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
 
-def real_array(value: Any, name: str, ndim: int | None = None, min_ndim: int = 0) -> np.ndarray:
-    """`value` as a non-empty array of a type that kernels read."""
+def dimensions(lengths: tuple[int, ...], name: str, ndim: int | None = None, min_ndim: int = 0) -> None:
+    """Refuse a shape with the wrong number of modes."""
+    if len(lengths) < min_ndim or ndim not in (None, len(lengths)):
+        wanted = {1: "a vector", 2: "a matrix"}[ndim] if ndim else f"a tensor of {min_ndim} or more modes"
+        raise ValueError(f"{name} must be {wanted}, but has shape {lengths}")
+
+
+def real_array(
+    value: Any, name: str, ndim: int | None = None, min_ndim: int = 0, may_be_empty: bool = False
+) -> np.ndarray:
+    """`value` as an array of a type that kernels read."""
     array = any_array(value, name)
     dtype = array.dtype
     if dtype.kind not in "fiub":
         found = f"dtype {dtype}" if array.ndim else type(value).__name__
         raise TypeError(f"{name} must be an array of real numbers, not {found}")
-    if array.ndim < min_ndim or ndim not in (None, array.ndim):
-        wanted = {1: "a vector", 2: "a matrix"}[ndim] if ndim else f"a tensor of {min_ndim} or more modes"
-        raise ValueError(f"{name} must be {wanted}, but has shape {array.shape}")
-    if not array.size:
+    dimensions(array.shape, name, ndim, min_ndim)
+    if not (array.size or may_be_empty):
         raise ValueError(f"{name} is empty: it has shape {array.shape}")
     if dtype.kind == "f" and dtype not in (FLOAT32, FLOAT64):
         return array.astype(FLOAT32 if dtype.itemsize <= 4 else FLOAT64)
@@ -77,7 +85,7 @@ def weight_vector(weights: Any, rank: int, name: str = "weights") -> np.ndarray:
     return vector
 
 
-def working_dtype(*arrays: np.ndarray) -> np.dtype:
+def working_dtype(*arrays: Any) -> np.dtype:
     """float32 if all the arrays are, else float64."""
     for array in arrays:
         if array.dtype != FLOAT32:
@@ -93,6 +101,43 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
     if least is not None and number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
+
+
+def shape(value: Any, least: int) -> tuple[int, ...]:
+    """The length of each of one or more modes."""
+    if not isinstance(value, Iterable):
+        raise TypeError(f"shape must be a sequence of integers, not {value!r}")
+    lengths = tuple(integer(length, f"shape[{i}]", least) for i, length in enumerate(value))
+    if not lengths or max(lengths) > LONGEST_MODE:
+        raise ValueError(f"shape must have one or more lengths, each below 2^63, but is {lengths}")
+    return lengths
+
+
+def first_bad_row(coords: np.ndarray, lengths: Sequence[int], base: int = 0) -> int | None:
+    """The first row of numbers that is not an index into a shape, counting from `base`."""
+    bad = np.zeros(len(coords), bool)
+    for column, length in zip(coords.T, lengths, strict=True):
+        if column.dtype.kind == "f":
+            bad |= ~((column >= base) & (column - base < np.float64(length)) & (column == np.floor(column)))
+        elif len(column) and not base <= int(column.min()) <= int(column.max()) < length + base:
+            bad |= (column < base) | (column >= length + base)
+    return int(bad.argmax()) if bad.any() else None
+
+
+def coordinates(value: Any, lengths: tuple[int, ...] | None) -> np.ndarray:
+    """A row of indices for each entry, within `lengths` if those are given. Its dtype may be any real one."""
+    array = any_array(value, "coords")
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"coords must be an array of integers, not dtype {array.dtype}")
+    if lengths and array.shape == (0,):
+        array = array.reshape(0, len(lengths))
+    if array.ndim != 2 or not array.shape[1] or array.shape[1] != len(lengths or array.T):
+        raise ValueError(f"coords must have shape (n, {len(lengths) if lengths else 'N'}), but has shape {array.shape}")
+    row = first_bad_row(array, lengths or [LONGEST_MODE] * array.shape[1])
+    if row is not None:
+        wanted = f"an index into shape {lengths}" if lengths else "a whole number from 0 in each mode"
+        raise ValueError(f"coords[{row}] is {array[row].tolist()}, which is not {wanted}")
+    return array
 
 
 def nonnegative_number(value: Any, name: str) -> float:
@@ -114,7 +159,7 @@ def index(value: Any, count: int, name: str = "mode", things: str = "modes") -> 
 
 def choice(value: Any, name: str, options: tuple[Any, ...]) -> None:
     """Refuse anything but one of `options`."""
-    if not isinstance(value, str | bool) or value not in options:
+    if not isinstance(value, str | bool | np.bool_) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
 
 

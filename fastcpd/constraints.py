@@ -1,6 +1,6 @@
 """Constraints on factors, and how the `constraints` argument assigns them to modes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any
@@ -24,7 +24,7 @@ class NonNegative:
 
     def __post_init__(self) -> None:
         if self.columns is not None:
-            columns = self.columns if isinstance(self.columns, Iterable) else [self.columns]
+            columns: Any = self.columns if np.iterable(self.columns) else [self.columns]
             object.__setattr__(self, "columns", tuple(checks.integer(column, "columns") for column in columns))
 
 

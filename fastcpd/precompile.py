@@ -9,10 +9,11 @@ from fastcpd.algebra.unfolding import unfold
 from fastcpd.constraints import NonNegative
 from fastcpd.fitting.decompose import cp
 from fastcpd.runtime.jit import compile_shells
+from fastcpd.tensors.coo import COO
 
 
 def warmup() -> None:
-    """Compile the kernels for contiguous float32 and float64 data into Numba's disk cache.
+    """Compile the kernels for contiguous and sparse data, in float32 and float64, into Numba's disk cache.
 
     Run it once when building a container or starting a worker, so that no later call waits.
     """
@@ -27,5 +28,7 @@ def warmup() -> None:
         aliased = np.zeros((512, 4096), dtype)  # rows a power of two apart take a path of their own
         mttkrp(aliased, [aliased[:, :64], aliased], 1)
         mode_dot(aliased, aliased[:64, :512], 0)
+        sparse = COO.from_dense(tensor)
+        cp(sparse, 1, tol=0, max_iter=2, progress=False)
         predict(model, [[0, 0, 0]])
     compile_shells()

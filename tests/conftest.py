@@ -12,7 +12,12 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def amino_path():
+def data_folder():
     if "FASTCPD_DATA" not in os.environ:
         pytest.skip("FASTCPD_DATA is not set")
-    return Path(os.environ["FASTCPD_DATA"]).resolve() / "dense" / "amino.npy"
+    return Path(os.environ["FASTCPD_DATA"]).resolve()
+
+
+@pytest.fixture
+def amino_path(data_folder):
+    return data_folder / "dense" / "amino.npy"

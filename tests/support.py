@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -88,6 +89,16 @@ def planted(shape, rank, seed=0, noise=0.0, signed=False):
     draw = rng.standard_normal if signed else rng.random
     tensor = full((np.ones(rank), [draw((length, rank)) for length in shape]))
     return tensor + noise * np.sqrt(np.mean(tensor**2)) * rng.standard_normal(shape)
+
+
+def peak_bytes(call):
+    call()  # compiling allocates too
+    tracemalloc.start()
+    try:
+        result = call()
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
 
 
 def start_python(*arguments, cwd=None, **environment):

@@ -44,6 +44,15 @@ def test_options_reach_the_fit(array, tmp_path, capsys):
     assert field(out, "time") >= 0
 
 
+@pytest.mark.parametrize("name", ["sparse.tns", "sparse.tns.gz", "sparse.npz", "dense.txt", "model.txt"])
+def test_every_format(name, tmp_path, capsys):
+    model = fc.cp(NOISY, 3).model
+    dense = fc.to_tensor(model)
+    fc.write_tensor(tmp_path / name, {"s": fc.COO.from_dense(dense), "d": dense, "m": model}[name[0]])
+    main([str(tmp_path / name), "--rank", "2"])
+    assert field(capsys.readouterr().out, "relative error") == pytest.approx(fc.cp(dense, 2).rel_error, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("content", "arguments", "words"),
     [
@@ -55,8 +64,8 @@ def test_options_reach_the_fit(array, tmp_path, capsys):
         (npy(NOISY), "--rank 2 --seed -1", "--seed must be at least 0"),
         (npy(NOISY)[:-8], "--rank 2", "is damaged"),
         (npy(NOISY).replace(b"(12", b"((2"), "--rank 2", "is damaged"),
-        (b"", "--rank 2", "not a .npy file"),
-        (b"1,2\n3,4\n5,6\n", "--rank 2", "not a .npy file"),
+        (b"", "--rank 2", "no numbers"),
+        (b"1 1 2.0\n1 2\n", "--rank 2", "line 2: there are 2 numbers"),
         (npy(np.array([[None]])), "--rank 2", "not a .npy file of numbers"),
         (npy(np.ones(3)), "--rank 2", "2 or more modes"),
         (npy(NOISY * 1j), "--rank 2", "real numbers"),

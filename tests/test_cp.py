@@ -164,6 +164,24 @@ def test_a_start_of_the_wrong_size(size, constraints):
     assert fit.rel_error == pytest.approx(fc.cp(NOISY, 3, constraints=constraints).rel_error, rel=1e-6)
 
 
+def test_a_start_with_a_vanishing_component():
+    init = None, [(np.random.default_rng(n).random((n, 3)) * [1, 1, 1e-20]).astype("f4") for n in NOISY.shape]
+    assert fc.cp(NOISY.astype("f4"), 3, init=init).rel_error == pytest.approx(fc.cp(NOISY, 3).rel_error, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_default_start_avoids_swamps_that_float32_cannot_cross(seed):
+    assert fc.cp(planted((70, 70, 70), 2, seed).astype("f4"), 2).rel_error < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore::fastcpd.DegeneracyWarning")
+def test_the_error_of_a_float32_model_whose_components_cancel():
+    rng = np.random.default_rng(0)
+    twins = [(rng.random((n, 1)) + 1e-5 * rng.random((n, 2))).astype("f4") for n in NOISY.shape]
+    fit = fc.cp(NOISY.astype("f4"), 2, init=(np.float32([1e5, -1e5]), twins), max_iter=0)
+    assert fit.rel_error == pytest.approx(true_error(NOISY.astype("f4"), fit.model), rel=1e-8)
+
+
 def test_a_start_with_flipped_signs_suits_a_nonnegative_fit():
     weights, (a, b, c) = model = fc.cp(NOISY, 3, constraints=fc.NonNegative()).model
     fit = fc.cp(NOISY, 3, constraints=fc.NonNegative(), init=(-weights, [-a, -b, -c]), max_iter=0)

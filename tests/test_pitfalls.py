@@ -1,29 +1,17 @@
 """Faults that users of CP libraries report, and the right result for each."""
 
-import tracemalloc
-
 import numba
 import numpy as np
 import pytest
 import tensorly.datasets
 import threadpoolctl
-from support import LAYOUTS, full, in_layout, planted, true_error
+from support import LAYOUTS, full, in_layout, peak_bytes, planted, true_error
 
 import fastcpd as fc
 
 X = planted((6, 5, 4), 2)
 BOTH = pytest.mark.parametrize("constraints", [None, fc.NonNegative()], ids=["free", "nonnegative"])
 INITS = pytest.mark.parametrize("init", ["auto", "random", "svd"])
-
-
-def peak_bytes(call):
-    call()  # compiling allocates too
-    tracemalloc.start()
-    try:
-        result = call()
-        return tracemalloc.get_traced_memory()[1], result
-    finally:
-        tracemalloc.stop()
 
 
 @BOTH
@@ -64,6 +52,10 @@ def test_units(constraints, dtype, unit):
     assert scaled.rel_error == pytest.approx(plain.rel_error, rel=rounding)
     np.testing.assert_allclose(scaled.model.weights / unit, plain.model.weights, rtol=rounding)
     assert fc.cp(X.astype(dtype) * unit, 2, constraints=constraints).rel_error < 20 * rounding
+
+
+def test_subnormal_float32_data():
+    assert fc.cp((planted((70, 70, 70), 2) * 1e-39).astype("f4"), 2).rel_error < 1e-4
 
 
 def test_a_norm_that_the_dtype_cannot_hold():

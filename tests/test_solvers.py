@@ -9,7 +9,7 @@ from support import as_if_large, assert_close, draw_array, full, generators, lay
 
 import fastcpd as fc
 from fastcpd import solvers
-from fastcpd.tensors import plan
+from fastcpd.tensors import tree
 
 NOISY = planted((12, 11, 10), 3, noise=0.05)
 
@@ -47,8 +47,8 @@ def test_plain_sweeps_are_the_als_of_pyttb(shape):
 def test_the_dimension_tree_saves_passes(monkeypatch, shape, passes):
     calls = []
     for name in ("contract", "mttkrp"):
-        kernel = getattr(plan.mttkrp_kernels, name)
-        monkeypatch.setattr(plan.mttkrp_kernels, name, lambda *args, kernel=kernel: calls.append(1) or kernel(*args))
+        kernel = getattr(tree.mttkrp_kernels, name)
+        monkeypatch.setattr(tree.mttkrp_kernels, name, lambda *args, kernel=kernel: calls.append(1) or kernel(*args))
     problem = solvers.LeastSquares(planted(shape, 4, noise=0.1), 4)
     step = solvers.sweep(problem, solvers.block_update(problem))
     solvers.run(step, solvers.initial_state(problem), [solvers.after_sweeps(10)])
@@ -98,10 +98,25 @@ def test_a_change_between_sweeps_outranks_momentum():
     np.testing.assert_array_equal(state.factors[2], held)
 
 
+def test_revival_touches_only_the_modes_it_is_given():
+    problem, modes = solvers.LeastSquares(NOISY, 3), [1, 2]
+    start = solvers.initial_state(problem)
+    dead = problem.with_factor(start, 2, start.factors[2] * [1, 0, 1])
+    state = solvers.sweep(problem, solvers.revive(problem, solvers.block_update(problem), modes), modes)(dead)
+    np.testing.assert_array_equal(state.factors[0], start.factors[0])
+    assert state.factors[2][:, 1].any()
+
+
+def test_a_step_that_breaks_down_is_an_error():
+    with pytest.raises(FloatingPointError, match="NaN after step 1"):
+        solvers.run(lambda state: state._replace(objective=np.nan), solvers.State(()), [solvers.after_sweeps(9)])
+
+
 @pytest.mark.parametrize(
     ("objectives", "stops"),
     [([5, 5, 5, 5, 5], True), ([5, 5, 5, 5], False), ([5, 6, 7, 6, 5.5], False), ([9, 8, 7, 6, 6], False),
-     ([5] + [6, 7] * 15, True), ([5, *np.linspace(9, 6, 40)], False)],
+     ([5] + [6, 7] * 15, False),
+     ([0] + [1e-12, 4e-12] * 15, True), ([5, *np.linspace(9, 6, 40)], False)],
 )  # fmt: skip
 def test_a_rise_is_not_convergence_unless_it_is_rounding(objectives, stops):
     trace = solvers.Trace(solvers.State((), min(objectives)), objectives)

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcpd import checks
+from fastcpd.algebra import sparse
 from fastcpd.kernels.permute import contiguous, copy_into
 from fastcpd.output import write_result
+from fastcpd.tensors.coo import COO, as_tensor
 from fastcpd.tensors.dense import Dense
+from fastcpd.tensors.storage import storage
 
 
-def _operand(value: Any, name: str, tensor: np.ndarray, mode: int, transpose: bool = False) -> np.ndarray:
+def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> np.ndarray:
     """A vector or a J x Iₙ matrix that fits `mode`."""
     matrix = checks.real_array(value, name)
     if matrix.ndim not in (1, 2):
@@ -27,8 +30,10 @@ def _operand(value: Any, name: str, tensor: np.ndarray, mode: int, transpose: bo
     return operand
 
 
-def _multiply(tensor: np.ndarray, mode: int, operand: np.ndarray, dtype: np.dtype, out: Any) -> np.ndarray:
+def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: np.dtype, out: Any) -> Any:
     """One product, laid out in memory as `tensor` is. A vector drops its mode."""
+    if isinstance(tensor, COO):
+        return sparse.mode_dot(tensor, mode, operand, dtype, out)
     dense, matrix = Dense(tensor, dtype), operand.astype(dtype, copy=False)
     shape = (*tensor.shape[:mode], *matrix.shape[:-1], *tensor.shape[mode + 1 :])
     axes = dense.modes
@@ -37,10 +42,10 @@ def _multiply(tensor: np.ndarray, mode: int, operand: np.ndarray, dtype: np.dtyp
     return write_result(out, shape, dtype, [tensor], lambda result: dense.mode_product(matrix, mode, result), axes)
 
 
-def mode_dot(tensor: ArrayLike, matrix: ArrayLike, mode: int, *, out: np.ndarray | None = None) -> np.ndarray:
+def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | None = None) -> Any:
     """The n-mode product: `matrix`, of shape (J, Iₙ), times every fibre along `mode`.
 
-    A vector in place of the matrix drops the mode.
+    A vector in place of the matrix drops the mode. A sparse tensor gives a `COO`.
 
     Examples
     --------
@@ -49,20 +54,20 @@ def mode_dot(tensor: ArrayLike, matrix: ArrayLike, mode: int, *, out: np.ndarray
     >>> fc.mode_dot(np.ones((2, 3, 4)), np.ones(3), 1).shape
     (2, 4)
     """
-    array = checks.real_array(tensor, "tensor", min_ndim=1)
+    array = as_tensor(tensor, 1)
     mode = checks.index(mode, array.ndim)
     operand = _operand(matrix, "matrix", array, mode)
     return _multiply(array, mode, operand, checks.working_dtype(array, operand), out)
 
 
 def multi_mode_dot(
-    tensor: ArrayLike,
+    tensor: Any,
     matrices: Sequence[ArrayLike],
     modes: Sequence[int] | None = None,
     transpose: bool = False,
     *,
     out: np.ndarray | None = None,
-) -> np.ndarray:
+) -> Any:
     """Several n-mode products, taken in the order that needs the fewest operations.
 
     `matrices[i]`, or its transpose, goes with `modes[i]`; by default there is one for every
@@ -73,7 +78,7 @@ def multi_mode_dot(
     >>> fc.multi_mode_dot(np.ones((2, 3, 4)), [np.ones(2), np.ones((5, 4))], modes=[0, 2]).shape
     (3, 5)
     """
-    array = checks.real_array(tensor, "tensor", min_ndim=1)
+    array = as_tensor(tensor, 1)
     items = checks.array_list(matrices, "matrices")
     if modes is not None and not isinstance(modes, Iterable):
         raise TypeError(f"modes must be a sequence of integers, not {modes!r}")
@@ -96,7 +101,7 @@ def multi_mode_dot(
 
 
 def mttkrp(
-    tensor: ArrayLike,
+    tensor: Any,
     factors: Sequence[ArrayLike],
     mode: int,
     weights: ArrayLike | None = None,
@@ -115,7 +120,7 @@ def mttkrp(
     array([[1138., 1760.],
            [2866., 4640.]])
     """
-    array = checks.real_array(tensor, "tensor", min_ndim=2)
+    array = as_tensor(tensor, 2)
     mode = checks.index(mode, array.ndim)
     items = checks.array_list(factors, "factors")
     if len(items) != array.ndim:
@@ -129,7 +134,8 @@ def mttkrp(
     for other, (factor, length) in enumerate(zip(others, array.shape, strict=True)):
         if other != mode and len(factor) != length:
             raise ValueError(f"factors[{other}] has {len(factor)} rows, but mode {other} of tensor has length {length}")
-    result = Dense(array, dtype).mttkrp(others, mode)[:, :rank]
+    checks.fits_in_memory(array.shape[mode] * rank * dtype.itemsize, "the result")
+    result = storage(array, dtype).mttkrp(others, mode)[:, :rank]
     if out is None:
         return contiguous(result)
     return write_result(out, result.shape, dtype, (), lambda target: copy_into(target, result))

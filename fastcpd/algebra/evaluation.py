@@ -31,21 +31,6 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     return write_result(out, shape, weights.dtype, factors, lambda result: reconstruct(factors, result.ravel()))
 
 
-def _coordinates(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = checks.any_array(coords, "coords")
-    if array.dtype.kind not in "iuf":
-        raise TypeError(f"coords must be an array of integers, not dtype {array.dtype}")
-    if array.ndim != 2 or array.shape[1] != len(shape):
-        raise ValueError(f"coords must have shape (n, {len(shape)}), but has shape {array.shape}")
-    valid = (array >= 0) & (array < np.array(shape))
-    if array.dtype.kind == "f":
-        valid &= array == np.floor(array)
-    if not valid.all():
-        row = int(np.argmin(valid.all(axis=1)))
-        raise ValueError(f"coords[{row}] is {array[row].tolist()}, which is not an index into shape {shape}")
-    return np.require(array, np.intp, ["C", "A"])
-
-
 def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """A CP or Tucker model's entries at `coords`, of shape (n, N), without forming the tensor.
 
@@ -56,6 +41,6 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
     array([60.,  2.])
     """
     core, factors = as_model(model)
-    places = _coordinates(coords, tuple(map(len, factors)))
+    places = np.require(checks.coordinates(coords, tuple(map(len, factors))), np.intp, ["C", "A"])
     inputs = core, places
     return write_result(out, (len(places),), core.dtype, inputs, lambda result: entries(core, factors, places, result))

@@ -1,15 +1,21 @@
 """Between a tensor and its unfoldings."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastcpd import checks
+from fastcpd.algebra import sparse
 from fastcpd.kernels.permute import copy_into
 from fastcpd.kernels.source import merged_axes
 from fastcpd.output import write_result
+from fastcpd.tensors.coo import COO, as_coo
+
+
+def _any_tensor(value: Any, name: str) -> np.ndarray | COO:
+    return (type(value) is not np.ndarray and as_coo(value, name)) or checks.any_array(value, name)
 
 
 def _other_modes(ndim: int, mode: int, order: str) -> list[int]:
@@ -19,12 +25,12 @@ def _other_modes(ndim: int, mode: int, order: str) -> list[int]:
     return others[::-1] if order == "F" else others
 
 
-def unfold(tensor: ArrayLike, mode: int, order: str = "F", *, out: np.ndarray | None = None) -> np.ndarray:
+def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None = None) -> Any:
     """The matrix whose columns are the fibres along `mode`.
 
     In order "F" (Kolda and Bader, pyttb) the first of the other modes runs fastest along a
     row; in order "C" (TensorLy) the last does. The result is a view where no copy is needed,
-    and keeps any dtype.
+    and keeps any dtype. That of a sparse tensor is a `COO`.
 
     Examples
     --------
@@ -36,9 +42,11 @@ def unfold(tensor: ArrayLike, mode: int, order: str = "F", *, out: np.ndarray | 
     array([[0, 1, 2, 3],
            [4, 5, 6, 7]])
     """
-    array = checks.any_array(tensor, "tensor")
+    array = _any_tensor(tensor, "tensor")
     mode = checks.index(mode, array.ndim)
     others = _other_modes(array.ndim, mode, order)
+    if isinstance(array, COO):
+        return sparse.unfold(array, mode, others, out)
     by_rows = array.transpose(mode, *others)
     shape = len(by_rows), math.prod(by_rows.shape[1:])
     if out is None and (array.size < 2 or len(merged_axes(by_rows[:1])) == 1):
@@ -51,9 +59,7 @@ def unfold(tensor: ArrayLike, mode: int, order: str = "F", *, out: np.ndarray | 
     return write_result(out, shape, array.dtype, [array], lambda result: copy_into(result, source), axes)
 
 
-def fold(
-    matrix: ArrayLike, mode: int, shape: Sequence[int], order: str = "F", *, out: np.ndarray | None = None
-) -> np.ndarray:
+def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out: np.ndarray | None = None) -> Any:
     """The tensor of `shape` that `unfold` turns into `matrix`: a view of it, unless `out` is given.
 
     Examples
@@ -62,15 +68,15 @@ def fold(
     >>> np.array_equal(fc.fold(fc.unfold(x, 1), 1, x.shape), x)
     True
     """
-    array = checks.any_array(matrix, "matrix")
-    if not isinstance(shape, Iterable):
-        raise TypeError(f"shape must be a sequence of integers, not {shape!r}")
-    lengths = tuple(checks.integer(length, f"shape[{i}]", 0) for i, length in enumerate(shape))
+    array = _any_tensor(matrix, "matrix")
+    lengths = checks.shape(shape, least=0)
     mode = checks.index(mode, len(lengths))
     modes = [mode, *_other_modes(len(lengths), mode, order)]
     expected = lengths[mode], math.prod(lengths[other] for other in modes[1:])
     if array.shape != expected:
         raise ValueError(f"matrix has shape {array.shape}, but mode {mode} of shape {lengths} unfolds to {expected}")
+    if isinstance(array, COO):
+        return sparse.fold(array, mode, modes[1:], lengths, out)
     view = array.reshape([lengths[other] for other in modes]).transpose(np.argsort(modes))
     if out is None:
         return view

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastcpd import checks, solvers
 from fastcpd.constraints import Constraints
@@ -16,7 +15,7 @@ from fastcpd.runtime.clock import stopwatch
 
 
 def cp(
-    tensor: ArrayLike,
+    tensor: Any,
     rank: int,
     *,
     constraints: Constraints = None,
@@ -33,14 +32,15 @@ def cp(
 
     Parameters
     ----------
-    tensor : array_like
+    tensor : array_like or sparse tensor
         Two or more modes of finite real numbers. float32 is fitted in float32, all else in float64.
     rank : int
         The number of components.
     constraints : constraint, list or dict, optional
         `NonNegative()` for every mode, or a dict from mode (`...` for all) to constraints.
     init : {"auto", "random", "svd"} or CP model
-        The first start; any further ones are random. "auto" is "random".
+        The first start; any further ones are random. "auto" is a random start turned
+        towards the data by two orthogonalised sweeps.
     n_starts : int
         How many starts to run. The best one is returned.
     rng : int, numpy.random.Generator or None
@@ -96,7 +96,7 @@ def cp(
         starts = []
         with progress_bar(progress, problem, max_iter, n_starts, clock) as drawing:
             for number in range(n_starts):
-                update = solvers.revive(problem, solvers.block_update(problem), int(generator.integers(1 << 62)))
+                update = solvers.revive(problem, solvers.block_update(problem), seed=int(generator.integers(1 << 62)))
                 trace = solvers.run(
                     solvers.extrapolate(problem, update),
                     solvers.initial_state(problem, "random" if number else init, generator, rescale=max_iter > 0),

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcpd.models import CPModel
 from fastcpd.solvers import LeastSquares, State, Trace, to_model
-from fastcpd.solvers.normal_form import from_model
+from fastcpd.solvers.normal_form import true_objective
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class CPResult(Start):
 def outcome(problem: LeastSquares, trace: Trace) -> Start:
     """Report a finished run."""
     model = to_model(problem, trace.best)
-    objective = problem.residual(from_model(problem, model))
+    objective = true_objective(problem, model)
     # Sweeps were scored with more rounding, so the last best gets its true value.
     history = np.minimum.accumulate(np.array(trace.objectives))
     history = np.where(history == trace.best.objective, objective, np.maximum(history, objective))

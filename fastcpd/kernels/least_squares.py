@@ -72,9 +72,9 @@ def _newton(gram: np.ndarray, triangles: np.ndarray, top: int, lower: np.ndarray
         if lower[r] > -math.inf:  # at the bound this is infinite for a step out, and NaN for none
             room = load_column(band, r * BAND) - splat_column(band, lower[r])
             overshoot = maximum(overshoot, (splat_column(band, 0) - step) / room)
-    share = one / overshoot
+    fraction = one / overshoot
     for r in range(rank):
-        moved = load_column(band, r * BAND) + share * load_column(band, step_at + r * BAND)
+        moved = load_column(band, r * BAND) + fraction * load_column(band, step_at + r * BAND)
         store(band, r * BAND, maximum(moved, splat_column(band, lower[r])))
 
 

@@ -103,24 +103,29 @@ class _Prepared(NamedTuple):
         return out.reshape(rows, columns) if self.size == rows * columns else out.reshape(-1, rows, columns).sum(axis=0)
 
 
-@functools.lru_cache(maxsize=512)
-def _prepare(run: Run, axis: int | None, parts: int, itemsize: int | None) -> _Prepared:
-    """With no `axis` nothing is folded, and with no `itemsize` of a tensor nothing is contracted."""
-    job, kept = run.job, [other for other in range(len(run.shape)) if not run.holds(other)]
-    lengths: tuple[int, ...]
-    if axis is None:
-        folded, lengths, place = [], (job.rows,), 0
-    else:
-        folded, place = [other for other in kept if other != axis], kept.index(axis)
-        lengths = tuple(run.shape[other] for other in kept)
-    if itemsize is None:
-        job = Contraction(job.rows, 1, 1, job.columns, job.itemsize)
-    plan = schedule(job, parts, itemsize or job.itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
-    parts, slot_size = len(plan.tasks), lengths[place] * job.columns
-    fixed = plan.tasks, mode_table(lengths, run.rank, place), run.rank, job.columns, slot_size
-    kernel = _mttkrp.bind(parts, *fixed, plan.lines) if itemsize else _fold.bind(parts, *fixed)
-    space = workspace_shape(parts, plan.scratch if itemsize else job.columns)
-    return _Prepared(kernel, folded, (lengths[place], job.columns), plan.slots * slot_size, space, plan.staged)
+def _prepared(job: Contraction, parts: int, itemsize: int, run: Run, axis: int | None) -> tuple[Any, ...]:
+    """The schedule of a job whose rows fold onto `axis`, or onto themselves, and the kernels' first arguments."""
+    kept = [other for other in range(len(run.shape)) if not run.holds(other)]
+    lengths = (job.rows,) if axis is None else tuple(run.shape[other] for other in kept)
+    place, folded = (0, []) if axis is None else (kept.index(axis), [other for other in kept if other != axis])
+    plan = schedule(job, parts, itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
+    shape = lengths[place], job.columns
+    fixed = plan.tasks, mode_table(lengths, run.rank, place), run.rank, job.columns, math.prod(shape)
+    space = workspace_shape(len(plan.tasks), plan.scratch)
+    return plan, (len(plan.tasks), *fixed), (folded, shape, plan.slots * math.prod(shape), space, plan.staged)
+
+
+@functools.lru_cache(maxsize=256)
+def _contraction(run: Run, axis: int | None, parts: int, itemsize: int) -> _Prepared:
+    plan, fixed, details = _prepared(run.job, parts, itemsize, run, axis)
+    return _Prepared(_mttkrp.bind(*fixed, plan.lines), *details)
+
+
+@functools.lru_cache(maxsize=256)
+def _folding(run: Run, axis: int, parts: int) -> _Prepared:
+    job = run.job._replace(outer=run.job.rows, depth=1, inner=1)
+    _, fixed, details = _prepared(job, parts, job.itemsize, run, axis)
+    return _Prepared(_fold.bind(*fixed), *details)
 
 
 def _contract(call: _Prepared, source: Source, factors: Sequence[np.ndarray], run: Run, out: np.ndarray) -> np.ndarray:
@@ -132,20 +137,20 @@ def _contract(call: _Prepared, source: Source, factors: Sequence[np.ndarray], ru
 
 def mttkrp(source: Source, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
     """The MTTKRP for `axis`, with `run` contracted first."""
-    call = _prepare(run, axis, parts_for(run.cycles), source.values.itemsize)
+    call = _contraction(run, axis, parts_for(run.cycles), source.values.itemsize)
     return _contract(call, source, factors, run, (np.zeros if call.folded else np.empty)(call.size, run.dtype))
 
 
 def contract(source: Source, factors: Sequence[np.ndarray], run: Run, buffer: np.ndarray) -> np.ndarray:
     """The partial product of the tensor with the factors of `run`, flat, in `buffer` if it fits."""
-    call = _prepare(run, None, parts_for(run.cycles), source.values.itemsize)
+    call = _contraction(run, None, parts_for(run.cycles), source.values.itemsize)
     out = buffer[: call.size] if call.size <= len(buffer) else np.empty(call.size, run.dtype)
     return _contract(call, source, factors, run, out).ravel()
 
 
 def fold(partial: np.ndarray, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
     """The MTTKRP for `axis`, from a partial product that keeps at least two axes."""
-    call = _prepare(run, axis, parts_for(run.fold_cycles), None)
+    call = _folding(run, axis, parts_for(run.fold_cycles))
     out = np.zeros(call.size, run.dtype)
     call.kernel(partial, stack([factors[other] for other in call.folded]), out, np.empty(call.space, run.dtype))
     return call.result(out)

@@ -51,7 +51,7 @@ def _variadic(name: str, typed: Callable[[tuple[Any, ...]], tuple[Any, Callable[
     return intrinsic(call)
 
 
-def helper(function: Callable[..., Any]) -> Any:
+def helper(function: Callable[..., Any], inline: bool = False) -> Any:
     """Make `function` callable from kernels, with positional arguments. It may not allocate."""
 
     @functools.cache
@@ -59,6 +59,7 @@ def helper(function: Callable[..., Any]) -> Any:
         flags, context = compiler.Flags(), cpu_target.target_context
         cpu_target.options.parse_as_flags(flags, OPTIONS | {"nopython": True, "_nrt": False})
         flags.no_compile = flags.no_cpython_wrapper = True
+        flags.forceinline = inline
         library = _ForLinking(context.codegen(), function.__qualname__)
         return compiler.compile_extra(cpu_target.typing_context, context, function, kinds, None, flags, {}, library)
 

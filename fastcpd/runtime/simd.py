@@ -177,6 +177,16 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to fetch the cache line of an element."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        Memory(context, builder, array, args[0]).prefetch(args[1])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
 def maximum(_: Any, x: Any, y: Any) -> Any:
     """The larger of each pair of lanes, or `x` where either is NaN."""
     return x(x, y), lambda _, builder, __, args: builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])

@@ -1,5 +1,6 @@
 """The one loop that repeats a step."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -40,6 +41,8 @@ def run(step: Step, state: State, rules: Sequence[Rule]) -> Trace:
             if reason := rule(trace):
                 return trace._replace(stop_reason=reason)
         state = step(state)
+        if math.isnan(state.objective):
+            raise FloatingPointError(f"the objective is NaN after step {len(trace.objectives) + 1}")
         trace.objectives.append(state.objective)
         if state.objective <= trace.best.objective:
             # Without its momentum, which would keep one more copy of the factors alive.

@@ -1,5 +1,7 @@
 """Turn a state into the model that users get."""
 
+import math
+
 import numpy as np
 
 from fastcpd.models import CPModel
@@ -22,6 +24,17 @@ def scaled(factor: np.ndarray, scales: np.ndarray, dtype: np.dtype) -> np.ndarra
     return np.multiply(factor, scales, out=np.empty(factor.shape, dtype))
 
 
+def balance_signs(signs: np.ndarray, free: np.ndarray, product: np.ndarray | float) -> None:
+    """Make each component's signs multiply to `product`, by changing that of its first free mode, or of mode 0."""
+    signs[free.argmax(axis=0), np.arange(signs.shape[1])] *= product * signs.prod(axis=0)
+
+
+def _by_weight(weights: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Sort each group of components with the same constraints, among the places that the group has."""
+    places, members = np.lexsort(free), np.lexsort((-weights, *free))
+    return members[np.argsort(places)]
+
+
 def to_model(problem: LeastSquares, state: State) -> CPModel:
     """The state's model in the data's units, with unit columns and components by falling weight.
 
@@ -29,18 +42,16 @@ def to_model(problem: LeastSquares, state: State) -> CPModel:
     which takes the sign that is left. Components swap places only if they have the same
     constraints. A zero column becomes a constant one, of zero weight.
     """
-    factors, components, free = problem.checked(state), np.arange(problem.rank), np.isinf(problem.lower)
+    factors, free = problem.checked(state), np.isinf(problem.lower)
     norms = column_norms(factors)
     weights = norms.prod(axis=0) / problem.scale
 
     signs = np.ones(free.shape)
     for mode in (np.flatnonzero(free[1:].any(axis=1)) + 1).tolist():
         signs[mode, free[mode] & (factors[mode].max(axis=0) < -factors[mode].min(axis=0))] = -1
-    signs[free.argmax(axis=0), components] *= signs.prod(axis=0)
+    balance_signs(signs, free, 1)
 
-    order = np.empty_like(components)
-    order[np.lexsort(free)] = np.lexsort((-weights, *free))
-    units = []
+    order, units = _by_weight(weights, free), []
     for factor, scales in zip(factors, (signs * reciprocal(norms))[:, order], strict=True):
         unit = factor.take(order, axis=1)
         unit *= scales
@@ -50,7 +61,10 @@ def to_model(problem: LeastSquares, state: State) -> CPModel:
     return CPModel(weights[order].astype(problem.dtype), units)
 
 
-def from_model(problem: LeastSquares, model: CPModel) -> State:
-    """The state for a model that `to_model` made, with no rounding but that of one product."""
-    first = scaled(model.factors[0], model.weights.astype(np.float64) * problem.scale, problem.dtype)
-    return State([seal(first), *model.factors[1:]])
+def true_objective(problem: LeastSquares, model: CPModel) -> float:
+    """The objective of a model that `to_model` made, in the problem's units."""
+    weights, tensor = model.weights.astype(np.float64) * problem.scale, problem.tensor
+    if weights.sum() > 30 * math.sqrt(problem.squared_norm):  # they cancel, which float32 would blur
+        tensor = tensor.converted(weights.dtype, problem.scale)
+    others = (seal(factor.astype(tensor.dtype, copy=False).view()) for factor in model.factors[1:])
+    return tensor.squared_residual([seal(scaled(model.factors[0], weights, tensor.dtype)), *others])

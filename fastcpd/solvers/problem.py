@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.constraints import Constraints, lower_bounds
 from fastcpd.solvers.state import Factors, State, seal, sealed
-from fastcpd.tensors.plan import DensePlan
-from fastcpd.tensors.units import in_safe_units
+from fastcpd.tensors.coo import as_tensor
+from fastcpd.tensors.storage import in_safe_units, storage
 
 
 class Block(NamedTuple):
@@ -45,18 +46,26 @@ class LeastSquares:
     """
 
     def __init__(self, tensor: Any, rank: int, constraints: Constraints = None) -> None:
-        array = checks.real_array(tensor, "tensor", min_ndim=2)
+        array = as_tensor(tensor, 2)
         self.shape, self.dtype = array.shape, checks.working_dtype(array)
         self.rank = checks.integer(rank, "rank", 1)
         factors, grams = sum(self.shape) * self.rank * self.dtype.itemsize, (array.ndim + 2) * self.rank**2 * 8
         checks.fits_in_memory(6 * factors + grams, f"a fit of rank {self.rank} to shape {self.shape}")
         self.lower = seal(lower_bounds(constraints, array.ndim, self.rank))
-        self.tensor, self.squared_norm = in_safe_units(array, self.dtype)
+        self.tensor, self.squared_norm = in_safe_units(storage(array, self.dtype))
         self.scale, self.eps = self.tensor.scale, float(np.finfo(self.dtype).eps)
-        self.plan = DensePlan(self.tensor, self.lower)
+        self.plan = self.tensor.plan(self.lower)
         self._known: Factors = []  # the last that passed `checked`
         # The free objective is a difference of terms the size of ‖X‖²; below this, too few digits are left.
         self._blurred = self.eps ** (2 / 3) * self.squared_norm
+
+    def modes(self, modes: Sequence[int] | None) -> list[int]:
+        """The modes that a step acts on, checked: by default, all."""
+        order = len(self.shape)
+        chosen = [checks.index(mode, order) for mode in (range(order) if modes is None else modes)]
+        if not chosen:
+            raise ValueError("modes is empty")
+        return chosen
 
     def _admitted(self, mode: int, factor: np.ndarray) -> np.ndarray:
         factor, shape = sealed(factor), (self.shape[mode], self.rank)
@@ -79,7 +88,7 @@ class LeastSquares:
 
     def with_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
         """`state` with one factor replaced: by a copy, if it could still change."""
-        factors = list(self.checked(state))
+        factors, mode = list(self.checked(state)), checks.index(mode, len(self.shape))
         factors[mode] = self._admitted(mode, factor)
         self._known = tuple(factors)
         return State(self._known, objective, state.n_iter, state.momentum)
@@ -102,7 +111,8 @@ class LeastSquares:
         if objective > self._blurred:
             return 2 * self.eps * self.squared_norm
         floor = (4 * self.eps) ** 2 * self.squared_norm
-        return floor + math.sqrt(floor * objective / math.prod(self.shape))
+        cells = min(math.prod(self.shape), 2**62)
+        return floor + math.sqrt(floor * objective / cells) + self.tensor.residual_noise * self.squared_norm
 
     def rel_error(self, objective: float) -> float:
         """‖X - model‖ / ‖X‖, or 0 for zero data."""

@@ -1,45 +1,55 @@
 """Bring back components that have become zero."""
 
 import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from fastcpd.solvers.problem import LeastSquares
-from fastcpd.solvers.state import BlockStep, State, seal
+from fastcpd.solvers.state import BlockStep, Factors, State, seal
+from fastcpd.tensors.storage import Cells, positive_cells
 
-_SAMPLES = 512
+_TARGETS = 1024
 
 
-def _reseeded(problem: LeastSquares, state: State, dead: np.ndarray, rng: np.random.Generator) -> State:
-    factors, order = [factor.copy() for factor in problem.checked(state)], len(problem.shape)
-    cells, values = problem.tensor.sample(_SAMPLES, rng)
+def _worst_cells(factors: Factors, targets: Callable[[], tuple[Cells, np.ndarray]]) -> Iterator[np.ndarray]:
+    """The target cells, from where the model falls shortest of their values."""
+    cells, values = targets()
     rows = (factor[indices].astype(np.float64) for factor, indices in zip(factors, cells, strict=True))
-    residuals = values - functools.reduce(np.multiply, rows).sum(axis=1)
-    size = (problem.squared_norm / problem.rank) ** (0.5 / order)
-    for r in dead:
-        free, worst = np.isinf(problem.lower[:, r]), residuals.argmax()
-        residuals[worst] = -np.inf
-        # A free mode grows from any direction. Without one, aim at a cell where the model is too low.
-        growing = max(range(order), key=lambda mode: (free[mode], problem.shape[mode]))
-        for mode, factor in enumerate(factors):
-            column = rng.random(len(factor)) if free.any() else np.arange(len(factor)) == cells[mode][worst]
-            factor[:, r] = 0 if mode == growing else column * (size / np.linalg.norm(column))
-    return State(tuple(map(seal, factors)), state.objective, state.n_iter, state.momentum)
+    excess = functools.reduce(np.multiply, rows).sum(axis=1) - values
+    yield from np.transpose(cells)[np.argsort(excess, kind="stable")]
 
 
-def revive(problem: LeastSquares, update: BlockStep, seed: int = 0) -> BlockStep:
-    """`update`, preceded at mode 0 by a fresh direction for each component that is zero.
+def revive(problem: LeastSquares, update: BlockStep, modes: Sequence[int] | None = None, seed: int = 0) -> BlockStep:
+    """`update`, preceded at the first of `modes` by a fresh direction for each component that is zero.
 
     Such a component would stay zero, since no update sees a gradient for it. It keeps a zero
-    column, so the model does not change. The directions depend only on `seed` and the sweep.
+    column, so the model does not change. Only `modes`, by default all, are touched, and the
+    directions depend only on `seed` and the sweep.
     """
+    chosen, free = problem.modes(modes), np.isinf(problem.lower)
+    size = (problem.squared_norm / problem.rank) ** (0.5 / len(problem.shape))
+    targets = functools.cache(lambda: positive_cells(problem.tensor, _TARGETS))
+
+    def reseeded(state: State, dead: np.ndarray) -> State:
+        factors, rng = [factor.copy() for factor in problem.checked(state)], np.random.default_rng([seed, state.n_iter])
+        aims = _worst_cells(state.factors, targets)
+        for r in dead:
+            # A free mode grows from any direction. Without one, aim at a cell where the model is too low.
+            growing = max(chosen, key=lambda mode: (free[mode, r], problem.shape[mode]))
+            cell = None if free[growing, r] else next(aims, None)
+            for mode in chosen:
+                length = problem.shape[mode]
+                column = rng.random(length) if cell is None else np.arange(length) == cell[mode]
+                factors[mode][:, r] = 0 if mode == growing else column * (size / math.sqrt(np.square(column).sum()))
+        return State(tuple(map(seal, factors)), state.objective, state.n_iter, state.momentum)
 
     def step(state: State, mode: int) -> State:
-        if mode == 0:
+        if mode == chosen[0]:
             sizes = problem.plan.gram(problem.checked(state)).diagonal()
             if 0 in sizes.tolist():
-                rng = np.random.default_rng([seed, state.n_iter])
-                state = _reseeded(problem, state, np.flatnonzero(sizes == 0), rng)
+                state = reseeded(state, np.flatnonzero(sizes == 0))
         return update(state, mode)
 
     return step

@@ -42,6 +42,7 @@ def converged(problem: LeastSquares, tol: float) -> Rule:
     noise of the precision, except that 0 never stops.
     """
     tol = checks.nonnegative_number(tol, "tol")
+    worst_noise = 100 * problem.eps * problem.squared_norm  # beyond this a fit has broken down, not converged
 
     def rule(trace: Trace) -> str | None:
         if not tol or len(trace.objectives) <= _WINDOW:
@@ -50,7 +51,7 @@ def converged(problem: LeastSquares, tol: float) -> Rule:
         settled = (
             _spread(objectives, _WINDOW) <= _WINDOW * tol * lowest
             or _spread(objectives, _NOISE_WINDOW) <= problem.noise(lowest)
-            or _at_rounding_floor(trace)
+            or (_at_rounding_floor(trace) and _spread(objectives, _NOISE_WINDOW) <= worst_noise)
         )
         return "converged" if settled else None
 

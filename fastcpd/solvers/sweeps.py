@@ -3,20 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from fastcpd import checks
 from fastcpd.solvers.problem import LeastSquares
 from fastcpd.solvers.state import BlockStep, Momentum, State, Step, seal
 
 _FIRST_BETA, _LEAST_BETA = 0.5, 0.05
 _GROWTH, _CAP_GROWTH, _SHRINKAGE = 1.05, 1.01, 1.5
-
-
-def _modes(problem: LeastSquares, modes: Sequence[int] | None) -> list[int]:
-    order = len(problem.shape)
-    chosen = [checks.index(mode, order) for mode in (range(order) if modes is None else modes)]
-    if not chosen:
-        raise ValueError("modes is empty")
-    return chosen
 
 
 def _sweep(problem: LeastSquares, update: BlockStep, modes: list[int], state: State) -> State:
@@ -27,7 +18,7 @@ def _sweep(problem: LeastSquares, update: BlockStep, modes: list[int], state: St
 
 def sweep(problem: LeastSquares, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
     """The step that updates each of `modes` in turn, by default all, and scores the result."""
-    chosen = _modes(problem, modes)
+    chosen = problem.modes(modes)
     return lambda state: _sweep(problem, update, chosen, state)
 
 
@@ -37,7 +28,7 @@ def extrapolate(problem: LeastSquares, update: BlockStep, modes: Sequence[int] |
     This is HER (Ang, Cohen, Gillis and Hien, arXiv:2001.04321). It costs no extra pass over
     the tensor. The state is the point that was scored, and may be worse than the one before.
     """
-    chosen = _modes(problem, modes)
+    chosen = problem.modes(modes)
     last = chosen[-1]
 
     def step(state: State) -> State:

@@ -1,8 +1,9 @@
 """A dense array, read where it lies."""
 
+import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from fastcpd.kernels.mode_product import mode_product
 from fastcpd.kernels.reconstruct import squared_residual
 from fastcpd.kernels.runs import best_fused_run
 from fastcpd.kernels.source import Source
+from fastcpd.tensors.plan import Plan
+from fastcpd.tensors.tree import DimensionTree
 
 _SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernels for one more dtype
 
@@ -21,6 +24,8 @@ class Dense:
     Kernels know only C order, so they see the modes sorted by falling stride: their *axis* i
     is mode `modes[i]`.
     """
+
+    residual_noise = 0.0
 
     def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0) -> None:
         self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
@@ -34,8 +39,22 @@ class Dense:
         self.axis_lengths = array.shape
         self.source = Source.of(array, dtype, scale)
 
+    def converted(self, dtype: np.dtype, scale: float) -> "Dense":
+        return Dense(self.array, dtype, scale)
+
+    def plan(self, lower: np.ndarray) -> Plan:
+        return DimensionTree(self, lower)
+
+    def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]]:
+        start = 0
+        for slab in slabs(self.array, 1 << 18):
+            yield slab.ravel(), functools.partial(self._cells, start)
+            start += slab.size
+
+    def _cells(self, start: int, places: np.ndarray) -> tuple[np.ndarray, ...]:
+        return np.unravel_index(start + places, self.shape)
+
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        """The fused MTTKRP, with junk columns that pad its rows to whole vectors."""
         axis = self.modes.index(mode)
         run = best_fused_run(self.axis_lengths, factors[0].shape[1], self.dtype, axis)
         return mttkrp_kernels.mttkrp(self.source, self.by_axis(factors), run, axis)
@@ -46,23 +65,22 @@ class Dense:
         mode_product(self.source, matrix, math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :]), out.ravel())
 
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
-        """The squared distance to the model with unit weights."""
         return squared_residual(self.source, self.by_axis(factors))
 
     def squared_norm(self) -> float:
-        """The squared distance to zero."""
         return self.squared_residual([np.zeros((length, 1), self.dtype) for length in self.shape])
 
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        """The indices in each mode, and the float64 values, of up to `count` distinct random cells."""
-        cells = np.unravel_index(rng.choice(self.array.size, min(count, self.array.size), replace=False), self.shape)
-        return cells, self.array[cells].astype(np.float64) * self.scale
+    def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
+        view, length = self.array.transpose(*(other for other in self.modes if other != mode), mode), self.shape[mode]
 
-    def fibres(self, mode: int, count: int) -> Iterator[np.ndarray]:
-        """Every fibre along `mode`, as the rows of float64 matrices of at most `count` rows."""
-        view = self.array.transpose(*(other for other in self.modes if other != mode), mode)
-        for slab in slabs(view, count * self.shape[mode]):
-            yield np.multiply(slab, self.scale, dtype=np.float64, order="C").reshape(-1, self.shape[mode])
+        def product(basis: np.ndarray | None) -> np.ndarray:
+            image = np.zeros((length, length)) if basis is None else np.zeros_like(basis)
+            for slab in slabs(view, max(image.size, 1 << 17)):
+                fibres = np.multiply(slab, self.scale, dtype=image.dtype, order="C").reshape(-1, length)
+                image += fibres.T @ (fibres if basis is None else fibres @ basis)
+            return image
+
+        return product
 
 
 def slabs(array: np.ndarray, size: int) -> Iterator[np.ndarray]:

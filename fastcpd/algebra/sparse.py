@@ -1,0 +1,54 @@
+"""Unfoldings and mode products of sparse tensors, which stay sparse."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.tensors.coo import COO
+from fastcpd.tensors.sparse import Sparse
+
+
+def _refuse_out(out: Any) -> None:
+    if out is not None:
+        raise TypeError("out cannot be used with a sparse tensor, whose result is a COO")
+
+
+def unfold(tensor: COO, mode: int, others: Sequence[int], out: Any) -> COO:
+    """The unfolding whose columns run through `others`, slowest first."""
+    _refuse_out(out)
+    width = math.prod(tensor.shape[other] for other in others)
+    if width > checks.LONGEST_MODE:
+        raise ValueError(f"the unfolding would have {width:,} columns, which is more than an index can count")
+    columns = np.zeros(tensor.nnz, np.int64)
+    for other in others:
+        columns = columns * tensor.shape[other] + tensor._indices[other]
+    return COO(np.transpose([tensor._indices[mode], columns]), tensor.values, (tensor.shape[mode], width))
+
+
+def fold(matrix: COO, mode: int, others: Sequence[int], shape: tuple[int, ...], out: Any) -> COO:
+    """The inverse of `unfold`."""
+    _refuse_out(out)
+    coords = np.empty((len(shape), matrix.nnz), np.int64)
+    coords[mode], columns = matrix._indices[0], matrix._indices[1].astype(np.int64)
+    for other in reversed(others):
+        columns, coords[other] = np.divmod(columns, shape[other])
+    return COO(coords.T, matrix.values, shape)
+
+
+def mode_dot(tensor: COO, mode: int, operand: np.ndarray, dtype: np.dtype, out: Any) -> COO | np.ndarray:
+    """Each fibre that holds entries is stored in full. With no mode left, the result is a 0-d array."""
+    _refuse_out(out)
+    matrix, shape = np.atleast_2d(operand), (*tensor.shape[:mode], *operand.shape[:-1], *tensor.shape[mode + 1 :])
+    fibres, places = Sparse(tensor, dtype).fibre_matrix(mode)
+    count = fibres.shape[0] if fibres.nnz else 0
+    checks.fits_in_memory(count * len(matrix) * 16 * (len(shape) + 2), "the result")
+    rows = Sparse(fibres, dtype).mttkrp([matrix.T] * 2, 0)[:count, : len(matrix)]
+    if not shape:
+        return np.asarray(rows.sum())
+    indices = [np.repeat(column, len(matrix)) for column in places]
+    if operand.ndim == 2:
+        indices.insert(mode, np.tile(np.arange(len(matrix), dtype=np.int32), count))
+    return COO(np.transpose(indices), rows.ravel(), shape)

@@ -1,0 +1,125 @@
+"""Rows of numbers in a text file, and the line that each came from."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+import numpy as np
+
+_CHUNK = 1 << 15  # lines parsed at a time
+_COMMENT = re.compile(r"#|//")
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
+_COMMAS_ONLY = re.compile(r"[^\s,]*(\s*,\s*[^\s,]*)+")
+
+
+class LineError(ValueError):
+    """A fault in the text of a file."""
+
+    def __init__(self, number: int, problem: str) -> None:
+        super().__init__(f"line {number}: {problem}")
+
+
+def is_number(field: str) -> bool:
+    """Whether `field` is a number, as the formats spell them."""
+    return bool(_NUMBER.fullmatch(field))
+
+
+def _content(line: str) -> str:
+    """The line without its comment, and without the empty cells that spreadsheets leave at its end."""
+    return _COMMENT.split(line, 1)[0].replace('"', "").strip().rstrip(",; \t")
+
+
+def _separator(content: str) -> str | None:
+    """A comma counts only if it parts every field, or "1 2 3,5" would pass for four numbers."""
+    return ";" if ";" in content else "," if _COMMAS_ONLY.fullmatch(content) else None
+
+
+def fields(content: str) -> list[str]:
+    """The fields of a line, parted by semicolons, commas or white space."""
+    return [field.strip() for field in content.split(_separator(content))]
+
+
+class Table:
+    """Rows that were read together."""
+
+    def __init__(self) -> None:
+        self.chunks: list[np.ndarray] = []
+        self.line_numbers: list[Sequence[int]] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self.chunks))
+
+    def line_of(self, row: int) -> int:
+        return next(itertools.islice(itertools.chain(*self.line_numbers), row, None))
+
+
+class Lines:
+    """A text file, read from the top. Blank lines and comments are passed over."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._lines: Iterator[str] = iter(file)
+        self.number = 0  # of the last line taken
+
+    def peek(self) -> str:
+        """The next line with content, which is line `number + 1`, or "" at the end."""
+        for line in self._lines:
+            if content := _content(line):
+                self._lines = itertools.chain([line], self._lines)
+                return content
+            self.number += 1
+        return ""
+
+    def take(self, what: str) -> str:
+        """The next line with content, which must be there."""
+        content = self.peek()
+        if not content:
+            raise LineError(self.number, f"the file ends before {what}")
+        next(self._lines)
+        self.number += 1
+        return content
+
+    def table(self, width: int, most_rows: float, indices: int = 0) -> Table:
+        """Up to `most_rows` rows of `width` numbers, as records.
+
+        The field "indices" has the first few, as integers where they are written so, and the
+        field "values" has the others.
+        """
+        table, separator, left = Table(), _separator(self.peek()), most_rows
+        kinds = [[("indices", kind, (indices,)), ("values", float, (width - indices,))] for kind in (np.int64, float)]
+        while left and (lines := list(itertools.islice(self._lines, int(min(left, _CHUNK))))):
+            numbers: Sequence[int] = range(self.number + 1, self.number + 1 + len(lines))
+            self.number += len(lines)
+            rows = _parsed(lines, separator, kinds)
+            if rows is None or len(rows) < len(lines):
+                contents = {number: _content(line) for number, line in zip(numbers, lines, strict=True)}
+                numbers = [number for number, content in contents.items() if content]
+                if rows is None:
+                    rows = _parsed([_tidied(number, contents[number], width) for number in numbers], None, kinds)
+            table.chunks.append(rows)
+            table.line_numbers.append(numbers)
+            left -= len(rows)
+        return table
+
+
+def _parsed(lines: list[str], separator: str | None, kinds: list[Any]) -> Any:
+    """NumPy's reading of the lines, or None if it finds fault with them."""
+    if not any(map(_content, lines)):  # NumPy would warn
+        return np.empty(0, kinds[0])
+    for kind in kinds:
+        with contextlib.suppress(ValueError):
+            return np.loadtxt(lines, kind, delimiter=separator, ndmin=1)
+    return None
+
+
+def _tidied(number: int, content: str, width: int) -> str:
+    """One row, checked, in the plainest spelling."""
+    row = fields(content)
+    for field in row:
+        if not is_number(field):
+            hint = "; write decimals with a point" if is_number(field.replace(",", ".")) else ""
+            raise LineError(number, f"{field[:40]!r} is not a number{hint}")
+    if len(row) != width:
+        raise LineError(number, f"there are {len(row)} numbers, where {width} were expected")
+    return " ".join(row)

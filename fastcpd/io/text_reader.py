@@ -1,0 +1,113 @@
+"""Read FROSTT and SPLATT `.tns` files, and the text formats of Tensor Toolbox, pyttb and GenTen."""
+
+import math
+from typing import TextIO
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.io.lines import LineError, Lines, fields, is_number
+from fastcpd.models import CPModel
+from fastcpd.tensors.coo import COO
+
+_KINDS = ("sptensor", "tensor", "matrix", "facmatrix", "ktensor")
+_BASES = {"indices-start-at-one": 1, "indices-start-at-zero": 0}
+
+
+def _integers(lines: Lines, what: str, count: int = 1, least: int = 1) -> tuple[int, ...]:
+    """A line of the header."""
+    content = lines.take(what)
+    row = fields(content)
+    if len(row) == count and all(is_number(field) and float(field).is_integer() for field in row):
+        numbers = tuple(int(field) if field.isdigit() else int(float(field)) for field in row)
+        if least <= min(numbers) and max(numbers) <= checks.LONGEST_MODE:
+            return numbers
+    wanted = f"{count} whole numbers" if count > 1 else "a whole number"
+    raise LineError(lines.number, f"expected {what}, {wanted} from {least}, but found {content[:60]!r}")
+
+
+def _shape(lines: Lines) -> tuple[int, ...]:
+    return _integers(lines, "the shape", *_integers(lines, "the number of modes"))
+
+
+def _values(lines: Lines, count: int) -> np.ndarray:
+    """`count` numbers, with as many on each line as on the first."""
+    width = len(fields(lines.peek())) or 1
+    table = lines.table(width, -(-count // width))
+    if len(table) * width != count:
+        found = "the file ends after" if len(table) * width < count else "there are"
+        raise LineError(lines.number, f"{found} {len(table) * width} values, but the header promises {count}")
+    return np.concatenate([chunk["values"] for chunk in table.chunks], axis=None)
+
+
+def _ktensor(lines: Lines) -> CPModel:
+    shape, (rank,) = _shape(lines), _integers(lines, "the rank")
+    weights, factors = _values(lines, rank), []
+    for mode, length in enumerate(shape):
+        if lines.take(f"factor {mode}").lower() not in ("matrix", "facmatrix"):
+            raise LineError(lines.number, f"expected the word 'matrix', which starts factor {mode}")
+        if (found := _shape(lines)) != (length, rank):
+            raise LineError(lines.number, f"factor {mode} has shape {found}, but the header needs {(length, rank)}")
+        factors.append(_values(lines, length * rank).reshape(length, rank))
+    return CPModel(weights, factors)
+
+
+def _entries(lines: Lines, order: int, count: int | None, shape: tuple[int, ...] | None, base: int | None) -> COO:
+    table = lines.table(order + 1, math.inf if count is None else count, indices=order)
+    if count is not None and len(table) < count:
+        raise LineError(lines.number, f"the file ends after {len(table)} entries, but the header promises {count}")
+    if not len(table):
+        return COO([], [], shape)
+    coords = np.concatenate([chunk["indices"].T for chunk in table.chunks], axis=1).T
+    values = np.concatenate([chunk["values"] for chunk in table.chunks], axis=None)
+    table.chunks.clear()
+
+    base = int(coords.all()) if base is None else base
+    # An index that was read as a float is exact only below 2^53.
+    longest = checks.LONGEST_MODE - 1 if coords.dtype.kind == "i" else 2**53 - 1
+    row = checks.first_bad_row(coords, [min(length, longest) for length in shape or [longest] * order], base)
+    if row is not None:
+        wanted = f"an index into shape {shape}" if shape else "an index"
+        found = " ".join(f"{index:.17g}" if isinstance(index, float) else str(index) for index in coords[row].tolist())
+        raise LineError(table.line_of(row), f"{found} is not {wanted}, counting from {base}")
+    coords -= base
+    return COO(coords, values, shape)
+
+
+def _keywords(lines: Lines) -> list[str]:
+    """The words of the header's first line, or none. Titles and column names are passed over."""
+    while content := lines.peek():
+        words = content.lower().replace(",", " ").replace(";", " ").split()
+        if words[0] in _KINDS and (len(words) == 1 or words[1].startswith("indices-")):
+            lines.take("the header")
+            return words
+        if 2 * sum(map(is_number, words)) >= len(words) or is_number(words[0]):
+            return []
+        lines.take("a title")
+    raise ValueError("there are no numbers in it")
+
+
+def read_text(file: TextIO, index_base: int | None, shape: tuple[int, ...] | None) -> COO | CPModel | np.ndarray:
+    """The tensor in `file`. `shape` is for a file with no header."""
+    lines = Lines(file)
+    tensor: COO | CPModel | np.ndarray
+    match _keywords(lines):
+        case []:
+            order = len(shape) if shape else len(fields(lines.peek())) - 1
+            if not order:
+                raise LineError(lines.number + 1, f"expected indices and a value, or one of {', '.join(_KINDS)}")
+            tensor = _entries(lines, order, None, shape, index_base)
+        case ["sptensor", *marker]:
+            if marker and marker[0] not in _BASES:
+                raise LineError(lines.number, f"expected {' or '.join(_BASES)}, but found {marker[0][:40]!r}")
+            base = _BASES[marker[0]] if marker and index_base is None else index_base
+            shape, (count,) = _shape(lines), _integers(lines, "the number of entries", least=0)
+            tensor = _entries(lines, len(shape), count, shape, base)
+        case ["ktensor", *_]:
+            tensor = _ktensor(lines)
+        case [kind, *_]:
+            shape = _shape(lines)
+            tensor = _values(lines, math.prod(shape)).reshape(shape, order="F" if kind == "tensor" else "C")
+    if lines.peek():
+        raise LineError(lines.number + 1, "the file goes on past all that its header promises")
+    return tensor

@@ -1,0 +1,152 @@
+"""The sparse MTTKRP, from nonzeros sorted by output row.
+
+Factor rows are gathered from a *table*: all the factors, one under another, cut into strips of
+columns that are 1, 2 or 4 registers wide. The strip that starts at column c holds its rows from
+element c * (rows of the table) on. One pass over the nonzeros serves one strip.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import intp, uintp
+
+from fastcpd.runtime.jit import Kernel, helper, share
+from fastcpd.runtime.memory import aligned_empty, read_only
+from fastcpd.runtime.simd import lanes_of, load_row, prefetch, store, vector_makers
+from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES, lanes
+from fastcpd.runtime.threads import parts_for
+
+AHEAD = 20  # nonzeros between a prefetch and its use
+_NEAR = 2048  # table rows that stay in cache without prefetching
+_ROW_COST = 4  # starting a row costs about as much as this many nonzeros
+
+
+class Layout(NamedTuple):
+    """The nonzeros, sorted for one mode."""
+
+    starts: np.ndarray  # the first nonzero of each output row, and then their number
+    sources: np.ndarray  # each nonzero's table rows, flat; AHEAD spare nonzeros follow
+    values: np.ndarray
+    modes: np.ndarray  # from `other_modes`
+
+
+def other_modes(table_rows: Sequence[int]) -> np.ndarray:
+    """One record that says, for each mode to gather from, whether its rows are worth prefetching.
+
+    The number of modes is part of its type, so the compiler can unroll the loop over them.
+    """
+    return np.array([([rows > _NEAR for rows in table_rows],)], [("distant", np.uint8, (len(table_rows),))])
+
+
+@functools.lru_cache(maxsize=64)
+def strip_edges(rank: int, dtype: np.dtype) -> np.ndarray:
+    """The first column of each strip, and then the padded rank."""
+    edges, step = [0], lanes(dtype)
+    while (vectors := -((edges[-1] - rank) // step)) > 0:
+        edges.append(edges[-1] + step * (vectors if vectors < 3 else 4))
+    return np.array(edges)
+
+
+@Kernel
+def _fill(
+    part: int, parts: int, factor: np.ndarray, rank: int, rows: np.ndarray, edges: np.ndarray, first_row: int,
+    table: np.ndarray,
+) -> None:  # fmt: skip
+    height = len(table) // edges[-1]
+    first, stop = share(len(rows), part, parts)
+    for strip in range(len(edges) - 1):
+        column, width = edges[strip], edges[strip + 1] - edges[strip]
+        for i in range(first, stop):
+            read, write = intp(rows[uintp(i)]) * rank, column * height + (first_row + i) * width
+            for c in range(0, width, lanes_of(table)):
+                store(table, write + c, load_row(factor, read + min(column + c, rank - 1)))
+
+
+class Table:
+    """The factors as the kernel reads them."""
+
+    def __init__(self, height: int, rank: int, dtype: np.dtype) -> None:
+        self.rank, self.edges = rank, strip_edges(rank, dtype)
+        self.values = aligned_empty(height * int(self.edges[-1]), dtype)
+
+    def fill(self, first_row: int, factor: np.ndarray, rows: np.ndarray) -> None:
+        """Put `factor[rows]` at `first_row`."""
+        parts = parts_for(len(rows) * (8 + self.rank))
+        _fill(parts, read_only(factor), self.rank, rows, self.edges, first_row, self.values)
+
+
+def _row_summer(registers: int) -> Any:
+    load, splat = vector_makers(registers)
+
+    def table_row(layout: Any, first: int, other: int, table: np.ndarray, at: int) -> Any:
+        sources, _, distant = layout
+        width = registers * lanes_of(table)
+        if distant[other]:
+            soon = intp(sources[uintp(first + other + AHEAD * len(distant))])
+            for c in range(0, width, CACHE_LINE * lanes_of(table) // VECTOR_BYTES):
+                prefetch(table, at + soon * width + c)
+        return load(table, at + intp(sources[uintp(first + other)]) * width)
+
+    def row_sum(layout: Any, span: tuple[int, int], table: np.ndarray, at: int, out: np.ndarray, place: int) -> None:
+        values, others, total = layout[1], len(layout[2]), splat(table, 0)
+        for n in range(span[0], span[1]):
+            term = splat(table, values[uintp(n)])
+            for other in range(others - 1):
+                term = term * gather(layout, n * others, other, table, at)
+            total += term * gather(layout, n * others, others - 1, table, at)
+        store(out, place, total)
+
+    gather = helper(table_row, inline=True)
+    return helper(row_sum, inline=True)
+
+
+_row_sum_1, _row_sum_2, _row_sum_4 = map(_row_summer, (1, 2, 4))
+
+
+@Kernel
+def _mttkrp(
+    part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, values: np.ndarray,
+    modes: np.ndarray, table: np.ndarray, edges: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    """Each row of `cuts` is a part's (first row, first nonzero). Row `rows + part` of `out` is its spare."""
+    rows, columns, layout = len(starts) - 1, edges[-1], (sources, values, modes[0].distant)
+    first_row, first, stop_row, stop = cuts[part, 0], cuts[part, 1], cuts[part + 1, 0], cuts[part + 1, 1]
+    for strip in range(len(edges) - 1):
+        column = edges[strip]
+        registers, at = (edges[strip + 1] - column) // lanes_of(table), column * (len(table) // columns)
+        begin = first
+        for row in range(first_row - 1, stop_row):  # first comes the tail of a row that an earlier part owns
+            end = min(starts[uintp(row + 1)], stop)
+            place = (row if row >= first_row else rows + part) * columns + column
+            if registers == 4:
+                _row_sum_4(layout, (begin, end), table, at, out, place)
+            elif registers == 2:
+                _row_sum_2(layout, (begin, end), table, at, out, place)
+            else:
+                _row_sum_1(layout, (begin, end), table, at, out, place)
+            begin = end
+
+
+def even_cuts(starts: np.ndarray, parts: int) -> np.ndarray:
+    """Equal shares of the work. A part owns the rows that start in it, however far they reach."""
+    work = starts + _ROW_COST * np.arange(len(starts))
+    marks = np.arange(parts + 1) * work[-1] // parts
+    rows = np.searchsorted(work, marks)
+    return np.stack([rows, np.maximum(starts[rows] - (work[rows] - marks), starts[np.maximum(rows - 1, 0)])], axis=1)
+
+
+def parts_for_layout(layout: Layout, table: Table) -> int:
+    """How many threads the work repays."""
+    return parts_for((len(layout.sources) + _ROW_COST * len(layout.starts)) * 5 * (len(table.edges) - 1))
+
+
+def mttkrp(layout: Layout, cuts: np.ndarray, table: Table) -> np.ndarray:
+    """The MTTKRP, with junk columns that pad its rows to whole strips."""
+    rows, parts = len(layout.starts) - 1, len(cuts) - 1
+    out = np.empty((rows + parts, table.edges[-1]), table.values.dtype)
+    _mttkrp(parts, cuts, *layout, table.values, table.edges, out.ravel())
+    for part in range(1, parts):  # in a fixed order, so that results repeat
+        out[cuts[part, 0] - 1, : table.rank] += out[rows + part, : table.rank]
+    return out[:rows]

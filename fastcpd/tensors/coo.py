@@ -1,0 +1,192 @@
+"""The sparse tensor that users build."""
+
+import functools
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcpd import checks
+from fastcpd.tensors.layouts import Layouts
+from fastcpd.tensors.sorting import first_of_each, index_dtype, stable_order
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    """A view that, unlike its owner, cannot be made writable again."""
+    array.setflags(write=False)
+    return array.view()
+
+
+class COO:
+    """A sparse tensor: values at listed coordinates, and zero elsewhere. It never changes.
+
+    Entries are sorted, and those with equal coordinates are summed. The tensor keeps the
+    layouts that `mttkrp` and `cp` sort it into, so only their first call pays for that.
+
+    Parameters
+    ----------
+    coords : array_like of shape (nnz, N)
+        Zero-based.
+    values : array_like of shape (nnz,)
+        float32 stays float32, and other real numbers become float64.
+    shape : sequence of int, optional
+        By default, just large enough for `coords`.
+
+    Examples
+    --------
+    >>> x = fc.COO([[0, 0], [1, 2], [0, 0]], [1, 4, 2])
+    >>> x.nnz, x.shape
+    (2, (2, 3))
+    >>> x.to_dense()
+    array([[3., 0., 0.],
+           [0., 0., 4.]])
+    """
+
+    def __init__(self, coords: ArrayLike, values: ArrayLike, shape: Sequence[int] | None = None) -> None:
+        lengths = None if shape is None else checks.shape(shape, least=1)
+        places = checks.coordinates(coords, lengths)
+        numbers = checks.real_array(values, "values", 1, may_be_empty=True)
+        if len(numbers) != len(places):
+            raise ValueError(f"values has {len(numbers)} entries, but coords has {len(places)} rows")
+        if lengths is None and not len(places):
+            raise ValueError("shape is needed when there are no entries")
+        self._shape = lengths or tuple(int(column.max()) + 1 for column in places.T)
+
+        indices = [column.astype(index_dtype(length)) for column, length in zip(places.T, self._shape, strict=True)]
+        order = stable_order(indices, self._shape)
+        for mode, column in enumerate(indices):
+            indices[mode] = column.take(order)
+        dtype, numbers, new = checks.working_dtype(numbers), numbers.take(order), first_of_each(indices)
+        if not new.all():
+            numbers = np.add.reduceat(numbers, np.flatnonzero(new), dtype=np.float64)
+            indices = [column[new] for column in indices]
+        self._indices, self._values = tuple(map(_frozen, indices)), _frozen(numbers.astype(dtype, copy=False))
+        self._labels: dict[Hashable, np.ndarray] | None = None
+        self._layouts = Layouts(self._indices, self._values, self._shape)
+
+    @classmethod
+    def from_dense(cls, x: ArrayLike) -> "COO":
+        """The nonzero entries of an array."""
+        array = checks.real_array(x, "x", min_ndim=1)
+        indices = np.nonzero(array)
+        return cls(np.transpose(indices), array[indices], array.shape)
+
+    @classmethod
+    def from_frame(cls, frame: Any, modes: Sequence[Hashable], values: Hashable | None = None) -> "COO":
+        """A tensor from a pandas table, with a mode for each of the columns `modes`.
+
+        Each row adds its entry in the column `values`, or 1. A mode's labels are its column's
+        distinct values, sorted, or its categories; they are kept in `labels`.
+        """
+        if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
+            raise TypeError(f"frame must be a pandas DataFrame, not {type(frame).__name__}")
+        if isinstance(modes, str) or not isinstance(modes, Iterable):
+            raise TypeError(f"modes must be a list of column names, not {modes!r}")
+        names = list(modes)
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"modes must name one or more different columns, but is {names}")
+        if not len(frame):
+            raise ValueError("frame has no rows")
+        codes, labels = zip(*(_factorized(_column(frame, name)) for name in names), strict=True)
+        numbers = np.ones(len(frame)) if values is None else _numbers(_column(frame, values))
+        tensor = cls(np.transpose(codes), numbers, [len(mode_labels) for mode_labels in labels])
+        tensor._labels = dict(zip(names, (_frozen(np.array(each)) for each in labels), strict=True))
+        return tensor
+
+    @functools.cached_property
+    def coords(self) -> np.ndarray:
+        """The coordinates, of shape (nnz, N), in C order of the tensor."""
+        return _frozen(np.stack(self._indices, axis=1, dtype=np.int64))
+
+    @property
+    def values(self) -> np.ndarray:
+        """The value at each row of `coords`."""
+        return self._values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._values.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries. Zeros that were given count."""
+        return len(self._values)
+
+    @property
+    def labels(self) -> dict[Hashable, np.ndarray] | None:
+        """From `from_frame`: each mode's name, in order, and the label of each of its indices."""
+        return self._labels and dict(self._labels)
+
+    def to_dense(self) -> np.ndarray:
+        """The whole array, if it fits in memory."""
+        checks.fits_in_memory(math.prod(self._shape) * self.dtype.itemsize, f"a dense array of shape {self._shape}")
+        array = np.zeros(self._shape, self.dtype)
+        array[self._indices] = self._values
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a COO cannot become an array without a copy")
+        return self.to_dense().astype(dtype or self.dtype, copy=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the entries and not the layouts."""
+        return COO, (np.transpose(self._indices), self._values, self._shape), {"_labels": self._labels}
+
+    def __repr__(self) -> str:
+        return f"COO(shape={self._shape}, nnz={self.nnz}, dtype={self.dtype})"
+
+
+def _column(frame: Any, name: Hashable) -> Any:
+    found = list(frame.columns).count(name)
+    if found != 1:
+        raise ValueError(f"frame has {found or 'no'} columns named {name!r}; its columns are {list(frame.columns)}")
+    return frame[name]
+
+
+def _factorized(column: Any) -> tuple[np.ndarray, Any]:
+    codes, labels = (column.cat.codes, column.cat.categories) if hasattr(column, "cat") else column.factorize(sort=True)
+    codes = np.asarray(codes)
+    if codes.min() < 0:
+        raise ValueError(f"column {column.name!r} has no label in row {column.index[codes.argmin()]!r}")
+    return codes, labels
+
+
+def _numbers(column: Any) -> np.ndarray:
+    if column.dtype.kind not in "fiub":
+        raise TypeError(f"column {column.name!r} must hold real numbers, not {column.dtype}")
+    return column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
+
+
+def as_coo(value: Any, name: str = "tensor") -> COO | None:
+    """`value` as a COO if it is sparse: ours, pyttb's, SciPy's or pydata/sparse's."""
+    if isinstance(value, COO):
+        return value
+    if hasattr(value, "subs") and hasattr(value, "vals"):
+        return COO(np.reshape(value.subs, (-1, len(value.shape))), np.ravel(value.vals), value.shape)
+    if not hasattr(value, "asformat"):
+        return None
+    entries = value.asformat("coo")
+    if getattr(entries, "fill_value", 0) != 0:
+        raise ValueError(f"{name} has fill_value {entries.fill_value}, but absent entries must be 0")
+    coords = entries.coords if hasattr(entries, "coords") else (entries.row, entries.col)
+    return COO(np.transpose(coords), entries.data, entries.shape)
+
+
+def as_tensor(value: Any, min_ndim: int, name: str = "tensor") -> np.ndarray | COO:
+    """A checked dense array, or a COO."""
+    sparse = None if type(value) is np.ndarray else as_coo(value, name)
+    if sparse is None:
+        return checks.real_array(value, name, min_ndim=min_ndim)
+    checks.dimensions(sparse.shape, name, min_ndim=min_ndim)
+    return sparse

@@ -1,0 +1,73 @@
+"""The nonzeros of one tensor, arranged for the MTTKRP of each mode when that is first asked for."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastcpd.kernels import sparse_mttkrp
+from fastcpd.kernels.sparse_mttkrp import AHEAD, Layout, Table
+from fastcpd.runtime.memory import read_only
+from fastcpd.tensors.sorting import stable_order
+
+
+class Layouts:
+    """Sorted coordinates, one array for each mode, and their values.
+
+    The table of factors holds only the rows that some nonzero uses, the most used first, so
+    that they share cache lines and pages. Results are in the caller's numbering.
+    """
+
+    def __init__(self, indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> None:
+        self._indices, self._values, self._shape = indices, values, shape
+        self._layouts: dict[int, Layout] = {}
+        self._cuts: dict[tuple[int, int], np.ndarray] = {}
+
+    @functools.cached_property
+    def _table_rows(self) -> list[np.ndarray]:
+        """For each mode, the factor rows that the table holds."""
+        counts = map(np.bincount, self._indices)
+        return [np.argsort(-count, kind="stable")[: np.count_nonzero(count)] for count in counts]
+
+    @functools.cached_property
+    def _first_rows(self) -> list[int]:
+        first_rows = np.cumsum([0, *map(len, self._table_rows)]).tolist()
+        if first_rows[-1] > 2**32:
+            raise ValueError(f"tensor has {first_rows[-1]:,} slices with entries; the most that is supported is 2^32")
+        return first_rows
+
+    def _build(self, mode: int) -> Layout:
+        count, own = len(self._values), self._indices[mode]
+        order = stable_order([own], [self._shape[mode]]) if mode else slice(None)
+        starts = np.zeros(self._shape[mode] + 1, np.intp)
+        np.cumsum(np.bincount(own, minlength=self._shape[mode]), out=starts[1:])
+        others = [other for other in range(len(self._shape)) if other != mode]
+        sources = np.zeros((count + AHEAD, len(others)), np.uint32)
+        for place, other in enumerate(others):
+            rows, numbers = self._table_rows[other], np.empty(self._shape[other], np.uint32)
+            numbers[rows] = self._first_rows[other] + np.arange(len(rows))
+            sources[:count, place] = numbers[self._indices[other][order]]
+        modes = sparse_mttkrp.other_modes([len(self._table_rows[other]) for other in others])
+        return Layout(read_only(starts), read_only(sources), read_only(self._values[order]), modes)
+
+    def layout(self, mode: int) -> Layout:
+        """The nonzeros, sorted for `mode`."""
+        if mode not in self._layouts:
+            self._layouts[mode] = self._build(mode)
+        return self._layouts[mode]
+
+    def table(self, rank: int, dtype: np.dtype) -> Table:
+        """An empty table for factors of this rank."""
+        return Table(self._first_rows[-1], rank, dtype)
+
+    def fill(self, table: Table, mode: int, factor: np.ndarray) -> None:
+        """Put one mode's factor, of the table's dtype, in the table."""
+        table.fill(self._first_rows[mode], factor, self._table_rows[mode])
+
+    def mttkrp(self, table: Table, mode: int) -> np.ndarray:
+        """The MTTKRP of a table filled for the other modes, with junk columns as padding."""
+        layout = self.layout(mode)
+        key = mode, sparse_mttkrp.parts_for_layout(layout, table)
+        if key not in self._cuts:
+            self._cuts[key] = sparse_mttkrp.even_cuts(layout.starts, key[1])
+        return sparse_mttkrp.mttkrp(layout, self._cuts[key], table)
