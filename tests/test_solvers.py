@@ -51,7 +51,7 @@ def test_the_dimension_tree_saves_passes(monkeypatch, shape, passes):
         monkeypatch.setattr(tree.mttkrp_kernels, name, lambda *args, kernel=kernel: calls.append(1) or kernel(*args))
     problem = solvers.LeastSquares(planted(shape, 4, noise=0.1), 4)
     step = solvers.sweep(problem, solvers.block_update(problem))
-    solvers.run(step, solvers.initial_state(problem), [solvers.after_sweeps(10)])
+    solvers.run(step, solvers.initial_state(problem, "random"), [solvers.after_sweeps(10)])
     assert 0 < len(calls) <= passes
 
 
