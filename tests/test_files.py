@@ -123,6 +123,15 @@ def test_one_entry_and_its_base(read, text, options, coords, shape):
         (HEADED, {"shape": (12, 3, 3)}, r"it has shape \(12, 3, 2\), but shape is given as \(12, 3, 3\)"),
         ("tensor\n3\n100000 100000 100000\n1\n", {}, "line 4: the file ends after 1 values"),
         ("ktensor\n2\n2 1\n1\n3\nmatrix\n2\n1 1\n1\n", {}, r"line 8: factor 0 has shape \(1, 1\)"),
+        ("i,j,k,value\n1,1,1,\n", {}, "line 1: there are 4 column names, over rows of 3"),
+        (",i,j,value\n0,1,1,2.5\n", {}, "line 1: the first column has no name"),
+        ("0,1,2\n1,1,5\n", {}, "line 1: these may be column numbers"),
+        ("%%MatrixMarket matrix coordinate real general\n%\n3 3 1\n1 1 5\n", {}, "line 1: this is a Matrix Market"),
+        ('1,1,"1,234"\n2,2,"2,500"\n', {}, "line 1: .* is not a number"),
+        ("1,1,2\n#N/A,2,3\n", {}, "line 2: '#N/A' is not a number"),
+        ("1 1 1.#INF\n", {}, "line 1: '1.#INF' is not a number"),
+        ("NA NA NA 5\n1 1 1 2\n", {}, "line 1: 'NA' is not a number"),
+        (ENTRIES.encode("utf-16"), {}, "UTF-8"),
         ("# nothing\n", {}, "no numbers"),
         (gzip.compress(HEADED.encode())[:-12], {}, "truncated"),
         (b"PK\x03\x04 and no more", {}, "damaged"),
@@ -133,6 +142,20 @@ def test_one_entry_and_its_base(read, text, options, coords, shape):
 def test_faults_are_named(read, text, options, words):
     with pytest.raises(ValueError, match=words):
         read(text, **options)
+
+
+def test_a_flipped_bit_in_a_gzipped_array(tmp_path, read):
+    fc.write_tensor(tmp_path / "x.npy", np.ones(3))
+    content = bytearray(gzip.compress((tmp_path / "x.npy").read_bytes(), 0))
+    content[-10] ^= 1
+    with pytest.raises(ValueError, match="damaged"):
+        read(content)
+
+
+def test_unsigned_coordinates_do_not_wrap_around(tmp_path):
+    np.savez(tmp_path / "x.npz", coords=np.uint8([[0, 1]]), values=[1], shape=[300, 300])
+    with pytest.raises(ValueError, match=r"coords\[0\] is \[-1, 0\]"):
+        fc.read_tensor(tmp_path / "x.npz", index_base=1)
 
 
 def test_a_foreign_npz(tmp_path):
@@ -207,7 +230,8 @@ def test_a_write_keeps_links_and_permissions(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "tensor", "words"),
-    [("x.npy", EXPECTED, "holds a dense"), ("x.npz", np.eye(2), "holds a dense"),
+    [("x.npz.gz", EXPECTED, "cannot be gzipped"),
+     ("x.npy", EXPECTED, "holds a dense"), ("x.npz", np.eye(2), "holds a dense"),
      ("x.tns", np.eye(2) * 1j, "real numbers"),
      ("x.tns", fc.TuckerModel(np.eye(2), [np.eye(2)] * 2), "Tucker")],
 )  # fmt: skip

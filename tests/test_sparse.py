@@ -121,6 +121,15 @@ def test_exact_data(constraints, init, dtype):
     assert fit.rel_error == pytest.approx(true_error(dense, fit.model), abs=1e-7)
 
 
+@pytest.mark.parametrize("shape", [(1000, 1000), (2, 700, 700), (200_000, 5), (20_000, 50)])
+def test_equal_counts_do_not_bias_the_error_or_delay_the_stop(shape):
+    ones = np.ones(shape)
+    for tensor in (ones, fc.COO.from_dense(ones)):
+        fit = fc.cp(tensor, 1, max_iter=100)
+        assert fit.rel_error == pytest.approx(true_error(ones, fit.model), abs=1e-7)
+        assert fit.converged
+
+
 def test_the_svd_start_is_that_of_the_dense_tensor():
     dense = blocks((300, 40, 30), 3)
     found, expected = (fc.cp(x, 3, init="svd", max_iter=0).model.factors for x in (fc.COO.from_dense(dense), dense))

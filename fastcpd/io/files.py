@@ -34,9 +34,11 @@ def _path(path: Any) -> Path:
 
 def _read_npy(file: Any) -> np.ndarray:
     try:
-        return np.lib.format.read_array(file, allow_pickle=False)
+        array = np.lib.format.read_array(file, allow_pickle=False)
     except ValueError as error:
         raise ValueError(f"it is not a .npy file of numbers, or is damaged: {error}") from None
+    file.read(1)  # gzip checks its sum only on reaching the end
+    return array
 
 
 def _read(file: Any, index_base: int | None, shape: tuple[int, ...] | None) -> COO | CPModel | np.ndarray:
@@ -52,7 +54,7 @@ def _read(file: Any, index_base: int | None, shape: tuple[int, ...] | None) -> C
             if not set(_NPZ_ARRAYS) <= set(arrays):
                 raise ValueError(f"a .npz file needs the arrays {', '.join(_NPZ_ARRAYS)}, but it has {list(arrays)}")
             coords = arrays["coords"]
-            return COO(coords - 1 if index_base else coords, arrays["values"], arrays["shape"])
+            return COO(coords - np.int64(1) if index_base else coords, arrays["values"], arrays["shape"])
     with io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace") as text:
         return read_text(text, index_base, shape)
 
@@ -95,6 +97,8 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise PermissionError(f"{path} is not a file that may be written")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"the folder of {path} does not exist")
     draft = target.with_name(f".fastcpd-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -122,11 +126,13 @@ def write_tensor(path: str | os.PathLike[str], tensor: Any) -> None:
     """Write a dense tensor, a sparse tensor or a CP model. A failed write leaves an old file whole.
 
     A name that ends in `.npy` takes a dense tensor, and `.npz` a sparse one. Any other gets
-    Tensor Toolbox text, with a header and one-based. A last `.gz` compresses it.
+    Tensor Toolbox text, with a header and one-based. A last `.gz` compresses all but `.npz`.
     """
     target, data = _path(path), _writable(tensor)
     zipped = target.suffix.lower() == ".gz"
     suffix = Path(target.stem if zipped else target.name).suffix.lower()
+    if zipped and suffix == ".npz":
+        raise ValueError(f"{path}: a .npz file is an archive already, and cannot be gzipped")
     if not isinstance(data, {".npy": np.ndarray, ".npz": COO}.get(suffix, object)):
         raise ValueError(f"{path}: .npy holds a dense tensor and .npz a sparse one; text (.tns) holds these and models")
     with (

@@ -9,7 +9,9 @@ from typing import Any, TextIO
 import numpy as np
 
 _CHUNK = 1 << 15  # lines parsed at a time
-_COMMENT = re.compile(r"#|//")
+# Spreadsheets and Windows C libraries spell bad values with a #, and those start no comment.
+_COMMENT = re.compile(r"#(?!N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|(?:INF|IND|[QS]NAN)0*\b)|//")
+_QUOTED = re.compile(r'"([^"]*)"')
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
 _COMMAS_ONLY = re.compile(r"[^\s,]*(\s*,\s*[^\s,]*)+")
 
@@ -28,17 +30,19 @@ def is_number(field: str) -> bool:
 
 def _content(line: str) -> str:
     """The line without its comment, and without the empty cells that spreadsheets leave at its end."""
-    return _COMMENT.split(line, 1)[0].replace('"', "").strip().rstrip(",; \t")
+    # A comma inside quotes parts nothing, so its quotes stay, to be refused.
+    unquoted = _QUOTED.sub(lambda field: field[0] if "," in field[1] else field[1], _COMMENT.split(line, 1)[0])
+    return unquoted.strip().rstrip(",; \t")
 
 
-def _separator(content: str) -> str | None:
+def separator_of(content: str) -> str | None:
     """A comma counts only if it parts every field, or "1 2 3,5" would pass for four numbers."""
     return ";" if ";" in content else "," if _COMMAS_ONLY.fullmatch(content) else None
 
 
 def fields(content: str) -> list[str]:
     """The fields of a line, parted by semicolons, commas or white space."""
-    return [field.strip() for field in content.split(_separator(content))]
+    return [field.strip() for field in content.split(separator_of(content))]
 
 
 class Table:
@@ -86,7 +90,7 @@ class Lines:
         The field "indices" has the first few, as integers where they are written so, and the
         field "values" has the others.
         """
-        table, separator, left = Table(), _separator(self.peek()), most_rows
+        table, separator, left = Table(), separator_of(self.peek()), most_rows
         kinds = [[("indices", kind, (indices,)), ("values", float, (width - indices,))] for kind in (np.int64, float)]
         while left and (lines := list(itertools.islice(self._lines, int(min(left, _CHUNK))))):
             numbers: Sequence[int] = range(self.number + 1, self.number + 1 + len(lines))
@@ -109,7 +113,7 @@ def _parsed(lines: list[str], separator: str | None, kinds: list[Any]) -> Any:
         return np.empty(0, kinds[0])
     for kind in kinds:
         with contextlib.suppress(ValueError):
-            return np.loadtxt(lines, kind, delimiter=separator, ndmin=1)
+            return np.loadtxt(lines, kind, comments=None, delimiter=separator, ndmin=1)
     return None
 
 

@@ -6,7 +6,7 @@ from typing import TextIO
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.io.lines import LineError, Lines, fields, is_number
+from fastcpd.io.lines import LineError, Lines, fields, is_number, separator_of
 from fastcpd.models import CPModel
 from fastcpd.tensors.coo import COO
 
@@ -74,17 +74,43 @@ def _entries(lines: Lines, order: int, count: int | None, shape: tuple[int, ...]
     return COO(coords, values, shape)
 
 
+def _check_title(title: str, number: int, row: str) -> None:
+    """Refuse a line above the entries if it shows that they would be misread, or may be one of them."""
+    names, count = fields(title), len(fields(row))
+    if title.lower().startswith("%%matrixmarket"):
+        raise LineError(number, "this is a Matrix Market file; read it with scipy.io.mmread")
+    if len(names) == count and is_number(names[-1]):
+        raise LineError(number, f"{names[0][:40]!r} is not a number")
+    if separator_of(title) and separator_of(title) == separator_of(row):
+        if not names[0]:
+            raise LineError(number, "the first column has no name; if it only numbers the rows, remove it")
+        if len(names) > count:
+            raise LineError(number, f"there are {len(names)} column names, over rows of {count} numbers")
+
+
 def _keywords(lines: Lines) -> list[str]:
     """The words of the header's first line, or none. Titles and column names are passed over."""
+    titles: list[tuple[str, int]] = []
     while content := lines.peek():
         words = content.lower().replace(",", " ").replace(";", " ").split()
         if words[0] in _KINDS and (len(words) == 1 or words[1].startswith("indices-")):
             lines.take("the header")
             return words
         if 2 * sum(map(is_number, words)) >= len(words) or is_number(words[0]):
+            for title, number in titles:
+                _check_title(title, number, content)
             return []
-        lines.take("a title")
-    raise ValueError("there are no numbers in it")
+        titles.append((lines.take("a title"), lines.number))
+    raise ValueError("there are no numbers in it, read as UTF-8 text")
+
+
+def _headerless(lines: Lines, shape: tuple[int, ...] | None, base: int | None) -> COO:
+    first = fields(lines.peek())
+    if len(first) < 2:
+        raise LineError(lines.number + 1, f"expected indices and a value, or one of {', '.join(_KINDS)}")
+    if base is None and separator_of(lines.peek()) and first == [str(column) for column in range(len(first))]:
+        raise LineError(lines.number + 1, "these may be column numbers; remove them, or give index_base=0 to keep them")
+    return _entries(lines, len(shape) if shape else len(first) - 1, None, shape, base)
 
 
 def read_text(file: TextIO, index_base: int | None, shape: tuple[int, ...] | None) -> COO | CPModel | np.ndarray:
@@ -93,10 +119,7 @@ def read_text(file: TextIO, index_base: int | None, shape: tuple[int, ...] | Non
     tensor: COO | CPModel | np.ndarray
     match _keywords(lines):
         case []:
-            order = len(shape) if shape else len(fields(lines.peek())) - 1
-            if not order:
-                raise LineError(lines.number + 1, f"expected indices and a value, or one of {', '.join(_KINDS)}")
-            tensor = _entries(lines, order, None, shape, index_base)
+            tensor = _headerless(lines, shape, index_base)
         case ["sptensor", *marker]:
             if marker and marker[0] not in _BASES:
                 raise LineError(lines.number, f"expected {' or '.join(_BASES)}, but found {marker[0][:40]!r}")

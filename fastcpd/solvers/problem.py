@@ -49,8 +49,12 @@ class LeastSquares:
         array = as_tensor(tensor, 2)
         self.shape, self.dtype = array.shape, checks.working_dtype(array)
         self.rank = checks.integer(rank, "rank", 1)
-        factors, grams = sum(self.shape) * self.rank * self.dtype.itemsize, (array.ndim + 2) * self.rank**2 * 8
-        checks.fits_in_memory(6 * factors + grams, f"a fit of rank {self.rank} to shape {self.shape}")
+        # Seven copies of each row, with a vector of padding and a few indices; and the Gram matrices.
+        factors, grams = (
+            sum(self.shape) * (7 * self.rank * self.dtype.itemsize + 96),
+            (array.ndim + 2) * self.rank**2 * 8,
+        )
+        checks.fits_in_memory(factors + grams, f"a fit of rank {self.rank} to shape {self.shape}")
         self.lower = seal(lower_bounds(constraints, array.ndim, self.rank))
         self.tensor, self.squared_norm = in_safe_units(storage(array, self.dtype))
         self.scale, self.eps = self.tensor.scale, float(np.finfo(self.dtype).eps)

@@ -21,6 +21,7 @@ def _leading_vectors(problem: LeastSquares, mode: int, rng: np.random.Generator)
     length, rank, times_gram = problem.shape[mode], problem.rank, problem.tensor.fibre_gram(mode)
     if length <= max(_EXACT_SVD, rank + _SPARE_VECTORS):
         return np.linalg.eigh(times_gram(None))[1][:, ::-1][:, :rank]
+    checks.fits_in_memory(5 * 8 * length * (rank + _SPARE_VECTORS), 'init="svd"')
     image = rng.standard_normal((length, rank + _SPARE_VECTORS)).astype(problem.dtype, copy=False)
     for _ in range(_POWER_PASSES - 1):
         image = times_gram(np.linalg.qr(image)[0])

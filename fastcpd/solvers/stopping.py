@@ -9,7 +9,7 @@ from fastcpd.solvers.problem import LeastSquares
 
 _WINDOW = 4  # sweeps over which progress is judged
 _NOISE_WINDOW = 10  # longer, so that slow progress can add up to more than the noise
-_PATIENCE, _RISES = 30, 10
+_PATIENCE = 15
 
 
 def after_sweeps(max_iter: int) -> Rule:
@@ -23,16 +23,16 @@ def _spread(objectives: list[float], sweeps: int) -> float:
     return max(recent) - min(recent) if len(recent) > sweeps else math.inf
 
 
-def _at_rounding_floor(trace: Trace) -> bool:
-    """Restarts shrink extrapolation away, and a plain sweep can rise only by rounding.
+def _stalled(objectives: list[float]) -> bool:
+    """Whether the last sweeps have done no better than as many before them, and a third have not fallen.
 
-    So many rises without a new best mean that rounding has taken over, even where poor
-    conditioning has lifted it above the problem's estimate.
+    Restarts shrink extrapolation away and a plain sweep can rise only by rounding, so then
+    rounding has taken over, even where it is above the problem's estimate.
     """
-    recent = trace.objectives[-_PATIENCE:]
-    if len(recent) < _PATIENCE or min(recent) <= trace.best.objective:
+    recent = objectives[-2 * _PATIENCE :]
+    if len(recent) < 2 * _PATIENCE or min(recent[_PATIENCE:]) < min(recent[:_PATIENCE]):
         return False
-    return sum(after > before for before, after in itertools.pairwise(recent)) >= _RISES
+    return 3 * sum(after >= before for before, after in itertools.pairwise(recent)) >= len(recent)
 
 
 def converged(problem: LeastSquares, tol: float) -> Rule:
@@ -51,7 +51,7 @@ def converged(problem: LeastSquares, tol: float) -> Rule:
         settled = (
             _spread(objectives, _WINDOW) <= _WINDOW * tol * lowest
             or _spread(objectives, _NOISE_WINDOW) <= problem.noise(lowest)
-            or (_at_rounding_floor(trace) and _spread(objectives, _NOISE_WINDOW) <= worst_noise)
+            or (_stalled(objectives) and _spread(objectives, _NOISE_WINDOW) <= worst_noise)
         )
         return "converged" if settled else None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcpd.kernels.entries import entries
 from fastcpd.kernels.gram import Grams
 from fastcpd.runtime.memory import read_only
 from fastcpd.tensors.coo import COO
@@ -59,7 +60,23 @@ class Sparse:
         terms *= factors[longest]
         unbounded = read_only(np.full(rank, -np.inf))
         grams = [Grams(len(factor), unbounded, factor.dtype).of(factor) for factor in factors]
-        return max(0.0, self._squared_norm - 2 * float(terms.sum()) + float(np.prod(grams, axis=0).sum()))
+        residual = self._squared_norm - 2 * float(terms.sum()) + float(np.prod(grams, axis=0).sum())
+        return residual if residual > 1e-8 * self._squared_norm else self._small_residual(factors)
+
+    def _small_residual(self, factors: Sequence[np.ndarray]) -> float:
+        """The stored cells' residual plus the model's mass elsewhere, in NumPy's pairwise sums.
+
+        Running sums of equal counts all round the same way, which would swamp a residual this small.
+        """
+        wide = [factor.astype(np.float64, copy=False) for factor in factors]
+        model, ones = np.empty(len(self._values)), np.ones(factors[0].shape[1])
+        for start in range(0, len(model), 1 << 20):
+            piece = slice(start, start + (1 << 20))
+            entries(ones, wide, np.stack([column[piece] for column in self._indices], 1, dtype=np.intp), model[piece])
+        transposes = (np.ascontiguousarray(factor.T) for factor in wide)
+        grams = [[(columns * column).sum(axis=1) for column in columns] for columns in transposes]
+        elsewhere = np.prod(grams, axis=0).sum() - np.square(model).sum()
+        return float(np.square(model - self._values).sum() + max(0, elsewhere))
 
     def fibre_matrix(self, mode: int) -> tuple[COO, list[np.ndarray]]:
         """The fibres along `mode` that hold entries, as rows, and each one's indices in the other modes."""
