@@ -1,19 +1,19 @@
 """Time to the same error, beside the peer that gets there first.
 
 From one start, each side is timed, set-up included, to within 0.1% of the worse of the two
-errors after 200 sweeps. Errors are recomputed from the models.
+errors after 200 sweeps. That error is recomputed from the timed run's model.
 """
 
-import bisect
 import functools
 import statistics
+import time
 
 import numpy as np
 import tensorly
 
 from .data import load
-from .peers import ours, peers
-from .timing import TINY, best, once, settle
+from .peers import error_trace, ours, peers
+from .timing import TINY, best, settle
 
 CASES = [
     "amino r3", "amino r3 nonneg", "kinetic r4", "kinetic r4 nonneg", "pines r16", "pines r16 nonneg", "collinear r8",
@@ -24,27 +24,35 @@ SWEEPS, STARTS = (3, 1) if TINY else (200, 5)
 class _Runs:
     """One solver from one start."""
 
-    def __init__(self, tensor, fit, start):
-        self._fit, norm = functools.partial(fit, start), np.linalg.norm(tensor)
-        self.error = functools.cache(lambda n: np.linalg.norm(tensor - tensorly.cp_to_tensor(self._fit(n))) / norm)
+    def __init__(self, case, name, fit, start):
+        self._tensor, self._fit = case.tensor, functools.partial(fit, start)
+        self._trace = error_trace(case, name, start, SWEEPS)
+        self.final_error = float(self._trace.min())
 
-    def seconds_to(self, error):
-        sweeps = 1 + bisect.bisect_left(range(1, SWEEPS), True, key=lambda n: self.error(n) <= error)
-        settle()
-        seconds = once(lambda: self._fit(sweeps))
-        return seconds if seconds > 1 else best(lambda: self._fit(sweeps))
+    def seconds_to(self, goal):
+        """The trace says where to look, and the returned model must bear it out."""
+        for sweeps in range(1 + int(np.argmax(self._trace <= goal)), 2 * SWEEPS):
+            settle()
+            started = time.perf_counter()
+            model = self._fit(sweeps)
+            seconds = time.perf_counter() - started
+            if (
+                np.linalg.norm(self._tensor - tensorly.cp_to_tensor(model)) <= goal * np.linalg.norm(self._tensor)
+                or TINY
+            ):
+                return seconds if seconds > 0.5 else best(functools.partial(self._fit, sweeps))
+        raise AssertionError("the solver's model never reached the error that it reported")
 
 
 def _race(case, seed):
     """Our time, the speedup and both final errors against each peer."""
     start = case.factors(seed)
-    we, results = _Runs(case.tensor, ours(case), start), {}
+    we, results = _Runs(case, "fastcpd", ours(case), start), {}
     for name, fit in peers(case, accelerated=True).items():
-        if name != "TensorLy MU":  # it ends far above the others' error, so HALS is the best setting
-            they = _Runs(case.tensor, fit, start)
-            goal = 1.001 * max(we.error(SWEEPS), they.error(SWEEPS))
-            seconds = we.seconds_to(goal)
-            results[name] = seconds, they.seconds_to(goal) / seconds, we.error(SWEEPS), they.error(SWEEPS)
+        they = _Runs(case, name, fit, start)
+        goal = 1.001 * max(we.final_error, they.final_error)
+        seconds = we.seconds_to(goal)
+        results[name] = seconds, they.seconds_to(goal) / seconds, we.final_error, they.final_error
     return results
 
 
@@ -69,9 +77,4 @@ class Convergence:
         return measure(label)["speedup"]
 
     def track_final_error_ratio(self, label):
-        case = load(label)
-
-        def mean_error(fit):
-            return statistics.mean(_Runs(case.tensor, fit, case.factors(seed)).error(SWEEPS) for seed in range(STARTS))
-
-        return mean_error(ours(case)) / min(map(mean_error, peers(case, accelerated=True).values()))
+        return measure(label)["error ratio"]

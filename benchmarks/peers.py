@@ -45,11 +45,22 @@ def _pyttb(case):
 def peers(case, *, accelerated=False):
     """Each peer in its own memory order. Line search needs the error, and so a positive `tol`."""
     if case.nonnegative:
-        return {
-            "TensorLy HALS": _tensorly(case, decomposition.non_negative_parafac_hals),
-            "TensorLy MU": _tensorly(case, decomposition.non_negative_parafac),
-        }
+        return {"TensorLy HALS": _tensorly(case, decomposition.non_negative_parafac_hals)} | (
+            # Multiplicative updates have the cheapest sweep, but need many times as many.
+            {} if accelerated else {"TensorLy MU": _tensorly(case, decomposition.non_negative_parafac)}
+        )
     solvers = {"pyttb": _pyttb(case), "TensorLy": _tensorly(case, decomposition.parafac)}
     if accelerated:
         solvers["TensorLy line search"] = _tensorly(case, decomposition.parafac, linesearch=True, tol=1e-300)
     return solvers
+
+
+def error_trace(case, name, start, sweeps):
+    """The relative error that a solver reports after each sweep. pyttb's iterates are TensorLy's."""
+    if name == "fastcpd":
+        constraints, norm = fc.NonNegative() if case.nonnegative else None, np.linalg.norm(case.tensor)
+        fit = fc.cp(case.tensor, case.rank, constraints=constraints, init=(None, start), tol=0, max_iter=sweeps)
+        return np.sqrt(fit.history) / norm
+    solver = decomposition.non_negative_parafac_hals if case.nonnegative else decomposition.parafac
+    options = {"linesearch": True} if "line search" in name else {}
+    return np.array(_tensorly(case, solver, tol=1e-300, return_errors=True, **options)(start, sweeps)[1])

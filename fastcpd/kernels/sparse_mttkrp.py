@@ -33,11 +33,11 @@ class Layout(NamedTuple):
 
 
 def other_modes(table_rows: Sequence[int]) -> np.ndarray:
-    """One record that says, for each mode to gather from, whether its rows are worth prefetching.
+    """One record with the table rows of each mode to gather from, the longest first.
 
     The number of modes is part of its type, so the compiler can unroll the loop over them.
     """
-    return np.array([([rows > _NEAR for rows in table_rows],)], [("distant", np.uint8, (len(table_rows),))])
+    return np.array([(table_rows,)], [("rows", np.intp, (len(table_rows),))])
 
 
 @functools.lru_cache(maxsize=64)
@@ -81,16 +81,16 @@ def _row_summer(registers: int) -> Any:
     load, splat = vector_makers(registers)
 
     def table_row(layout: Any, first: int, other: int, table: np.ndarray, at: int) -> Any:
-        sources, _, distant = layout
+        sources, _, others, scattered = layout
         width = registers * lanes_of(table)
-        if distant[other]:
-            soon = intp(sources[uintp(first + other + AHEAD * len(distant))])
+        if other == 0 or scattered:  # a branch for each mode would cost more than it saves
+            soon = intp(sources[uintp(first + other + AHEAD * others)])
             for c in range(0, width, CACHE_LINE * lanes_of(table) // VECTOR_BYTES):
                 prefetch(table, at + soon * width + c)
         return load(table, at + intp(sources[uintp(first + other)]) * width)
 
     def row_sum(layout: Any, span: tuple[int, int], table: np.ndarray, at: int, out: np.ndarray, place: int) -> None:
-        values, others, total = layout[1], len(layout[2]), splat(table, 0)
+        values, others, total = layout[1], layout[2], splat(table, 0)
         for n in range(span[0], span[1]):
             term = splat(table, values[uintp(n)])
             for other in range(others - 1):
@@ -111,7 +111,8 @@ def _mttkrp(
     modes: np.ndarray, table: np.ndarray, edges: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
     """Each row of `cuts` is a part's (first row, first nonzero). Row `rows + part` of `out` is its spare."""
-    rows, columns, layout = len(starts) - 1, edges[-1], (sources, values, modes[0].distant)
+    rows, columns, others = len(starts) - 1, edges[-1], len(modes[0].rows)
+    layout = sources, values, others, others > 1 and modes[0].rows[1] > _NEAR
     first_row, first, stop_row, stop = cuts[part, 0], cuts[part, 1], cuts[part + 1, 0], cuts[part + 1, 1]
     for strip in range(len(edges) - 1):
         column = edges[strip]

@@ -50,12 +50,15 @@ def _orthogonalised(problem: LeastSquares, state: State) -> Factors:
     modes = np.flatnonzero(np.isinf(problem.lower).all(axis=1)).tolist() or problem.modes(None)
     unbounded = seal(np.full(problem.rank, -np.inf))
     solvers = {mode: problem.plan.solver(problem.shape[mode], unbounded, 1e-6, 0) for mode in modes}
-    for mode in modes * _ORTHOGONAL_SWEEPS:
-        factors = problem.checked(state)
+
+    def nearest_orthonormal(factors: Factors, mode: int) -> np.ndarray:
         product = problem.plan.mttkrp(factors, mode)
         values, vectors = np.linalg.eigh(problem.plan.gram_of(mode, seal(product[:, : problem.rank].copy())))
         root = (vectors * np.sqrt(np.abs(values))) @ vectors.T
-        state = problem.with_factor(state, mode, seal(solvers[mode](root, product, factors[mode])[0]))
+        return seal(solvers[mode](root, product, factors[mode])[0])
+
+    for mode in modes * _ORTHOGONAL_SWEEPS:
+        state = problem.with_factor(state, mode, nearest_orthonormal(problem.checked(state), mode))
     return state.factors
 
 

@@ -42,6 +42,7 @@ class Layouts:
         starts = np.zeros(self._shape[mode] + 1, np.intp)
         np.cumsum(np.bincount(own, minlength=self._shape[mode]), out=starts[1:])
         others = [other for other in range(len(self._shape)) if other != mode]
+        others.sort(key=lambda other: -len(self._table_rows[other]))
         sources = np.zeros((count + AHEAD, len(others)), np.uint32)
         for place, other in enumerate(others):
             rows, numbers = self._table_rows[other], np.empty(self._shape[other], np.uint32)
