@@ -19,9 +19,12 @@ from fastcpd.kernels.schedule import KIB, block_lines, column_chunks, even_step
 from fastcpd.kernels.source import Source, read_runs, readable
 from fastcpd.runtime.jit import Kernel, helper, share
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
+from fastcpd.runtime.simd import lanes_of, prefetch, total, vector_makers
 from fastcpd.runtime.target import lanes, padded
 from fastcpd.runtime.threads import parts_for
 
+_load_pair, _splat_pair = vector_makers(2)
+_COMPARE_AHEAD = 2048  # elements; at low ranks the tile has too few steps to fetch a whole block
 _GRID = np.dtype([(name, np.intp) for name in ("rank", "rows", "length", "block_rows", "blocks", "spare_at")])
 
 
@@ -60,6 +63,20 @@ def _store(
             copy_tile((scratch, 0, columns, 1), (out, at, grid.length, 1), rows, grid.length - column)
 
 
+@helper
+def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, count: int, ahead: int) -> float:
+    """Of one row of a block, which is short enough to sum in the data's own precision."""
+    step, squares, rest = 2 * lanes_of(model), _splat_pair(model, 0), 0.0
+    whole = count - count % step
+    for c in range(0, whole, step):
+        prefetch(data, start + c + ahead)
+        difference = _load_pair(data, start + c) - _load_pair(model, at + c)
+        squares += difference * difference
+    for c in range(whole, count):
+        rest += float64(data[uintp(start + c)] - model[uintp(at + c)]) ** 2
+    return total(squares) + rest
+
+
 @Kernel
 def _compare(
     part: int, parts: int, grids: np.ndarray, chunks: np.ndarray, lines: np.ndarray, stacked: np.ndarray,
@@ -68,7 +85,7 @@ def _compare(
 ) -> None:  # fmt: skip
     grid, scratch = grids[0], scratch_of(space, part)
     first, stop = share(grid.blocks, part, parts)
-    data, total = readable(values, axes, scratch), 0.0
+    data, result = readable(values, axes, scratch), 0.0
     for number in range(first, stop):
         row, rows, column, stride = block = _locate(grid, chunks, number)
         at, columns = row * grid.length + column, min(stride, grid.length - column)
@@ -79,12 +96,8 @@ def _compare(
             if axes is not None:
                 read_runs((values, axes, scale), (start, 0), 1, columns, (scratch, grid.spare_at, 0))
                 start = grid.spare_at
-            squares = 0.0
-            for c in range(columns):
-                difference = float64(data[uintp(start + c)]) - float64(scratch[uintp(i * stride + c)])
-                squares += difference * difference
-            total += squares
-    totals[part] = total
+            result += _squared_distance(data, start, scratch, i * stride, columns, _COMPARE_AHEAD)
+    totals[part] = result
 
 
 @functools.lru_cache(maxsize=64)

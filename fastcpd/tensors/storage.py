@@ -66,7 +66,7 @@ def _largest_magnitude(tensor: Storage) -> float:
 def in_safe_units(tensor: Storage) -> tuple[Storage, float]:
     """The tensor, finite and scaled by a power of two if its squares need that, and its squared norm."""
     squared_norm, most = tensor.squared_norm(), float(np.finfo(tensor.dtype).max)
-    if most**-0.5 < squared_norm < most**0.5 or not (largest := _largest_magnitude(tensor)):
+    if most**-0.3 < squared_norm < most**0.3 or not (largest := _largest_magnitude(tensor)):
         return tensor, squared_norm
     tensor = tensor.converted(tensor.dtype, math.ldexp(1, min(math.frexp(most)[1] - 1, -math.frexp(largest)[1])))
     squared_norm = tensor.squared_norm()
