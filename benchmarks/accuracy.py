@@ -3,6 +3,7 @@
 import fastcpd as fc
 
 from .data import load
+from .timing import asv_params
 
 CASES = ["amino r3"]
 
@@ -14,7 +15,7 @@ def measure(label):
 
 
 class Accuracy:
-    params, param_names, unit = [CASES], ["case"], "seeds of 20"
+    params, param_names, unit = asv_params(CASES), ["case"], "seeds of 20"
 
     def track_published_fit(self, label):
         return measure(label)["seeds of 20"]

@@ -13,7 +13,7 @@ import tensorly
 
 from .data import load
 from .peers import error_trace, ours, peers
-from .timing import TINY, best, settle
+from .timing import TINY, asv_params, best, settle
 
 CASES = [
     "amino r3", "amino r3 nonneg", "kinetic r4", "kinetic r4 nonneg", "pines r16", "pines r16 nonneg", "collinear r8",
@@ -71,7 +71,7 @@ def measure(label):
 
 
 class Convergence:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_speedup(self, label):
         return measure(label)["speedup"]

@@ -3,7 +3,7 @@
 import fastcpd as fc
 
 from .data import load
-from .timing import beyond_factors
+from .timing import asv_params, beyond_factors
 
 CASES = [
     "235x235x235 r16", "235x235x235 r100 nonneg", "300x300x300 r32 F f4", "2x2600x2600 r40", "2600x2600x2 r10 svd",
@@ -23,7 +23,7 @@ def measure(label):
 
 
 class Memory:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_extra_share(self, label):
         return measure(label)["extra"]

@@ -7,7 +7,7 @@ from tensorly.tenalg import unfolding_dot_khatri_rao
 import fastcpd as fc
 
 from .data import load
-from .timing import best, fastest, roofline
+from .timing import asv_params, best, fastest, roofline
 
 _TENSORS = [
     "300x300x300 r16", "300x300x300 r64 F", "256x256x256 r8", "256x256x256 r32 f4", "211x223x227 r10 F f4",
@@ -39,7 +39,7 @@ def measure(label):
 
 
 class Mttkrp:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_speedup(self, label):
         return measure(label)["speedup"]

@@ -12,7 +12,7 @@ from tensorly import tenalg
 import fastcpd as fc
 
 from .data import load, shape_of
-from .timing import best, fastest
+from .timing import asv_params, best, fastest
 
 CASES = [
     "khatri_rao 1000x1000 r16", "khatri_rao 100x101x103 r3", "khatri_rao 300x300 r100 f4", "khatri_rao 20000x7 r10",
@@ -112,7 +112,7 @@ def measure(label):
 
 
 class Products:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES, lambda label: label.split()[0]), ["case"], "ratio"
 
     def track_speedup(self, label):
         return measure(label)["speedup"]

@@ -8,7 +8,7 @@ import numpy as np
 import fastcpd as fc
 
 from .sparse_data import load
-from .timing import once
+from .timing import asv_params, once
 
 CASES = ["12092x9184x28818:5M r1 counts", "12092x9184x28818:5M r1 floats"]
 
@@ -24,7 +24,7 @@ def measure(label):
 
 
 class Reading:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_ratio(self, label):
         return measure(label)["ratio"]

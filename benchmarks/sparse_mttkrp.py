@@ -5,7 +5,7 @@ from fastcpd import solvers
 
 from .sparse_data import load
 from .specialised import mttkrp_calls
-from .timing import best
+from .timing import asv_params, best
 
 CASES = ["sotu_trigrams r16", "12092x9184x28818:5M r16", "200000x150000x1000:3M r16", "6000x240000x1200:20M r16"]
 
@@ -25,7 +25,7 @@ def measure(label):
 
 
 class SparseMttkrp:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_in_a_fit(self, label):
         return measure(label)["in a fit"]

@@ -3,7 +3,7 @@
 import fastcpd as fc
 
 from .sparse_data import REAL, load
-from .timing import best
+from .timing import asv_params, best
 
 CASES = [f"{name} r16" for name in (*REAL, "200000x150000x1000:3M", "183x24x1140x1717:3M")]
 RANKS = [5, 8, 9, 12, 17, 20, 33, 50, 100]
@@ -22,7 +22,7 @@ def measure(label):
 
 
 class SparseRanks:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_worst_from_rank_8(self, label):
         return max(ratio for rank, ratio in measure(label).items() if rank != "r5")

@@ -7,7 +7,7 @@ import numpy as np
 import fastcpd as fc
 
 from .sparse_data import REAL, load
-from .timing import beyond_factors, once
+from .timing import asv_params, beyond_factors, once
 
 CASES = [
     f"{name} r16"
@@ -37,7 +37,7 @@ def measure(label):
 
 
 class SparseSetup:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_build(self, label):
         return _build_ratio(load(label))

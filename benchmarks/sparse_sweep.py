@@ -11,7 +11,7 @@ import pyttb
 import fastcpd as fc
 
 from .sparse_data import REAL, load
-from .timing import per_sweep
+from .timing import asv_params, per_sweep
 
 CASES = [
     *(f"{name} r16" for name in REAL), "flights5 r100", "12092x9184x28818:5M r16", "200000x150000x1000:3M r16",
@@ -57,7 +57,7 @@ def measure(label):
 
 
 class SparseSweep:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_speedup_on_genten(self, label):
         return _genten(load(label)) / _ours(load(label))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from .data import load
-from .timing import TINY, once
+from .timing import TINY, asv_params, once
 
 CASES = ["warm cache", "no cache"]
 _BASELINE = "import numba\n@numba.njit(cache=True)\ndef next_number(x): return x + 1\nnext_number(1)\n"
@@ -38,7 +38,7 @@ def measure(label):
 
 
 class Startup:
-    params, param_names, unit = [CASES], ["case"], "ratio"
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
 
     def track_ratio(self, label):
         return measure(label)["ratio"]

@@ -10,6 +10,11 @@ import numpy as np
 TINY = bool(os.environ.get("FASTCPD_BENCH_TINY"))  # only check that every benchmark runs
 
 
+def asv_params(cases, kind=lambda label: "nonneg" in label):
+    """All the cases or, in a tiny run, where they differ only in kind, one of each kind."""
+    return [list({kind(label): label for label in cases}.values()) if TINY else cases]
+
+
 def settle():
     """Let the last library's threads stop spinning."""
     time.sleep(0 if TINY else 0.3)
