@@ -63,4 +63,6 @@ def error_trace(case, name, start, sweeps):
         return np.sqrt(fit.history) / norm
     solver = decomposition.non_negative_parafac_hals if case.nonnegative else decomposition.parafac
     options = {"linesearch": True} if "line search" in name else {}
-    return np.array(_tensorly(case, solver, tol=1e-300, return_errors=True, **options)(start, sweeps)[1])
+    errors = _tensorly(case, solver, tol=1e-300, return_errors=True, **options)(start, sweeps)[1]
+    # After its sixth sweep, line search reports only every second one.
+    return np.repeat(errors, [2 if options and sweep > 5 else 1 for sweep in range(len(errors))])
