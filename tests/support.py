@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info
 
 from fastcpd.kernels import permute
 from fastcpd.runtime import threads
@@ -99,6 +100,10 @@ def peak_bytes(call):
         return tracemalloc.get_traced_memory()[1], result
     finally:
         tracemalloc.stop()
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
 def start_python(*arguments, cwd=None, **environment):
