@@ -25,6 +25,14 @@ def test_an_exception_lifts_the_limit():
     assert blas_threads() == {3}
 
 
+def test_only_the_outermost_block_lifts_the_limit():
+    with serial_blas:
+        with serial_blas:
+            pass
+        assert blas_threads() == {1}
+    assert blas_threads() == {3}
+
+
 def test_threads_that_leave_in_the_order_they_entered():
     entered, may_leave = threading.Event(), threading.Event()
 
@@ -37,10 +45,9 @@ def test_threads_that_leave_in_the_order_they_entered():
     with serial_blas:
         thread.start()
         entered.wait()
-    during = blas_threads()
     may_leave.set()
     thread.join()
-    assert (during, blas_threads()) == ({1}, {3})
+    assert blas_threads() == {3}
 
 
 @pytest.mark.process
@@ -48,9 +55,11 @@ def test_a_child_forked_while_another_thread_holds_the_limit():
     code = """
         import os, threading, threadpoolctl
         from fastcpd.runtime.blas import serial_blas
-        threadpoolctl.threadpool_limits(3, "blas")
-        holder = threading.Thread(target=serial_blas.__enter__)
-        holder.start(), holder.join()
+        def in_thread(call):
+            thread = threading.Thread(target=call)
+            thread.start(), thread.join()
+        in_thread(lambda: threadpoolctl.threadpool_limits(3, "blas"))
+        in_thread(serial_blas.__enter__)
         if child := os.fork():
             os.waitpid(child, 0)
         print(*{pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"})

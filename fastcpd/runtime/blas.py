@@ -17,33 +17,39 @@ def _libraries(_imported_modules: int) -> ThreadpoolController:
 
 
 class _SerialBlas(ContextDecorator):
-    """The limit is process-wide, so the first to enter sets it and the last to leave lifts it."""
+    """The first thread to enter sets the limit, and lifts it when it has left as often as it entered.
+
+    Other threads change nothing meanwhile. Limits that overlap would restore each other's values, and
+    threadpoolctl ignores a thread that tries to lift another's.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._holders: list[int] = []  # a thread's identity, each time it has entered
+        self._owner, self._depth = 0, 0
         self._limit: Any = None
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._holders:
-                self._limit = _libraries(len(sys.modules)).limit(limits=1)
-            self._holders.append(threading.get_ident())
+            if not self._depth:
+                self._limit = _libraries(len(sys.modules)).limit(limits=1).__enter__()
+                self._owner = threading.get_ident()
+            self._depth += self._owner == threading.get_ident()
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._holders.remove(threading.get_ident())
-            if not self._holders:
-                self._limit.restore_original_limits()
+            if self._depth and self._owner == threading.get_ident():
+                self._depth -= 1
+                if not self._depth:
+                    self._limit.__exit__(None, None, None)
 
-    def _forget_other_threads(self) -> None:
-        """They do not exist in a forked child, so they would never leave."""
-        self._lock, held = threading.Lock(), bool(self._holders)
-        self._holders = [thread for thread in self._holders if thread == threading.get_ident()]
-        if held and not self._holders:
+    def _after_fork(self) -> None:
+        """An owner that the child did not inherit would never leave."""
+        self._lock = threading.Lock()
+        if self._depth and self._owner != threading.get_ident():
+            self._depth = 0
             self._limit.restore_original_limits()
 
 
 serial_blas = _SerialBlas()  # use as `with serial_blas:` or `@serial_blas`
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas._forget_other_threads)
+    os.register_at_fork(after_in_child=serial_blas._after_fork)
