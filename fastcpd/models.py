@@ -36,10 +36,22 @@ class TuckerModel(NamedTuple):
     factors: list[np.ndarray]
 
 
+def is_model(value: Any) -> bool:
+    """Whether `value` is a CP or Tucker object: ours, TensorLy's or pyttb's."""
+    return isinstance(getattr(value, "factors", getattr(value, "factor_matrices", None)), list | tuple)
+
+
+def is_pair(value: Any) -> bool:
+    """Whether a sequence is a model, and not two factors: its second item holds matrices, not rows."""
+    if type(value) not in (list, tuple) or len(value) != 2 or not isinstance(value[1], list | tuple):
+        return False
+    return any(np.ndim(item) == 2 for item in value[1][:1])
+
+
 def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
     """Check a (weights, factors) or (core, factors) pair, and give its arrays one float dtype."""
     if hasattr(model, "factor_matrices"):  # pyttb
-        model = model.weights if hasattr(model, "weights") else model.core, model.factor_matrices
+        model = model.weights if hasattr(model, "weights") else model.core.double(), model.factor_matrices
     pair = list(model) if isinstance(model, Iterable) and not isinstance(model, str | np.ndarray) else []
     if len(pair) != 2 or (isinstance(pair[1], np.ndarray) and pair[1].ndim < 3):
         raise TypeError(

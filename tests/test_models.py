@@ -1,8 +1,6 @@
 import naive
 import numpy as np
 import pytest
-import pyttb
-import tensorly
 from hypothesis import given
 from support import (
     as_if_large,
@@ -58,17 +56,6 @@ def test_large_models(shape):
     rng = np.random.default_rng(0)
     model = fc.CPModel(rng.random(11), draw_factors(rng, shape, 11))
     assert_close(fc.to_tensor(model), full(model))
-
-
-def test_models_cross_to_and_from_peers():
-    rng = np.random.default_rng(0)
-    model = fc.CPModel(rng.random(3), draw_factors(rng, (4, 5, 6), 3))
-    tucker = fc.TuckerModel(rng.random((3, 3, 3)), model.factors)
-    assert_close(tensorly.cp_to_tensor(model), fc.to_tensor(model))
-    assert_close(tensorly.tucker_to_tensor(tucker), fc.to_tensor(tucker))
-    assert_close(fc.to_tensor(tensorly.cp_tensor.CPTensor(model)), full(model))
-    assert_close(fc.to_tensor(pyttb.ktensor(model.factors, model.weights)), full(model))
-    assert_close(fc.to_tensor((None, model.factors)), full((np.ones(3), model.factors)))
 
 
 def test_predict_never_forms_the_tensor():

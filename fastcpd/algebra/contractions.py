@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from fastcpd import checks
 from fastcpd.algebra import sparse
 from fastcpd.kernels.permute import contiguous, copy_into
+from fastcpd.models import CPModel, TuckerModel, as_model, is_model, is_pair
 from fastcpd.output import write_result
 from fastcpd.tensors.coo import COO, as_tensor
 from fastcpd.tensors.dense import Dense
@@ -100,9 +101,24 @@ def multi_mode_dot(
     return array
 
 
+def _model_mttkrp(model: CPModel | TuckerModel, factors: list[np.ndarray], mode: int) -> np.ndarray:
+    """The MTTKRP of the model's core with the factors projected onto its own, carried back along `mode`."""
+    own, projected = (
+        model.factors[mode],
+        [
+            mine.T @ theirs
+            for other, (mine, theirs) in enumerate(zip(model.factors, factors, strict=True))
+            if other != mode
+        ],
+    )
+    if isinstance(model, CPModel):
+        return own * model.weights @ math.prod(projected)
+    return own @ mttkrp(model.core, [*projected[:mode], None, *projected[mode:]], mode)
+
+
 def mttkrp(
     tensor: Any,
-    factors: Sequence[ArrayLike],
+    factors: Any,
     mode: int,
     weights: ArrayLike | None = None,
     *,
@@ -113,6 +129,9 @@ def mttkrp(
     `factors` has an entry for every mode, and `factors[mode]` is ignored. Column r of the
     result is multiplied by `weights[r]`.
 
+    A model, ours, TensorLy's or pyttb's, may stand for `factors`; the weights of a CP model then
+    multiply the columns too. It may also stand for `tensor`, which is then never formed.
+
     Examples
     --------
     >>> x = np.arange(24).reshape(2, 3, 4)
@@ -120,22 +139,32 @@ def mttkrp(
     array([[1138., 1760.],
            [2866., 4640.]])
     """
-    array = as_tensor(tensor, 2)
-    mode = checks.index(mode, array.ndim)
+    array = as_model(tensor, "tensor") if is_model(tensor) else as_tensor(tensor, 2)
+    shape = tuple(map(len, array.factors)) if isinstance(array, tuple) else array.shape
+    mode = checks.index(mode, len(shape))
+    own_weights = None
+    if is_pair(factors) or is_model(factors):
+        model = as_model(factors, "factors")
+        own_weights, factors = model.weights if isinstance(model, CPModel) else None, model.factors
     items = checks.array_list(factors, "factors")
-    if len(items) != array.ndim:
-        raise ValueError(f"factors has {len(items)} entries, but tensor has {array.ndim} modes")
+    if len(items) != len(shape):
+        raise ValueError(f"factors has {len(items)} entries, but tensor has {len(shape)} modes")
     others = checks.real_arrays(items, "factors", 2, skip=mode)
-    rank, dtype = checks.shared_rank(others, "factors"), checks.working_dtype(array, *others)
+    rank = checks.shared_rank(others, "factors")
+    dtype = checks.working_dtype(array[0] if isinstance(array, tuple) else array, *others)
     others = [np.ascontiguousarray(factor, dtype) for factor in others]
-    if weights is not None:
-        others[0] = others[0] * checks.weight_vector(weights, rank).astype(dtype)
+    for vector in own_weights, weights:
+        if vector is not None:
+            others[0] = others[0] * checks.weight_vector(vector, rank).astype(dtype)
     others.insert(mode, others[0])  # never read
-    for other, (factor, length) in enumerate(zip(others, array.shape, strict=True)):
+    for other, (factor, length) in enumerate(zip(others, shape, strict=True)):
         if other != mode and len(factor) != length:
             raise ValueError(f"factors[{other}] has {len(factor)} rows, but mode {other} of tensor has length {length}")
-    checks.fits_in_memory(array.shape[mode] * rank * dtype.itemsize, "the result")
-    result = storage(array, dtype).mttkrp(others, mode)[:, :rank]
+    checks.fits_in_memory(shape[mode] * rank * dtype.itemsize, "the result")
+    if isinstance(array, tuple):
+        result = _model_mttkrp(array, others, mode)
+    else:
+        result = storage(array, dtype).mttkrp(others, mode)[:, :rank]
     if out is None:
         return contiguous(result)
     return write_result(out, result.shape, dtype, (), lambda target: copy_into(target, result))
