@@ -1,6 +1,6 @@
 """Fast canonical polyadic (CP, PARAFAC) decomposition of tensors."""
 
-from fastcpd import solvers
+from fastcpd import compat, kernels, solvers
 from fastcpd.algebra.contractions import mode_dot, mttkrp, multi_mode_dot
 from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import identity_tensor, khatri_rao, khatri_rao_except, kron, outer
@@ -24,9 +24,11 @@ __all__ = [
     "DegeneracyWarning",
     "NonNegative",
     "TuckerModel",
+    "compat",
     "cp",
     "fold",
     "identity_tensor",
+    "kernels",
     "khatri_rao",
     "khatri_rao_except",
     "kron",

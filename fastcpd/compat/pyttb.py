@@ -1,0 +1,166 @@
+"""pyttb's solvers on our kernels. The names of the methods' arguments are pyttb's."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyttb
+from pyttb.pyttb_utils import get_mttkrp_factors, tt_dimscheck
+
+from fastcpd import checks
+from fastcpd.algebra import contractions, unfolding
+from fastcpd.compat.handover import instead_of, is_small, require, require_plain
+from fastcpd.runtime.blas import serial_blas
+from fastcpd.tensors.coo import COO, as_tensor
+from fastcpd.tensors.storage import storage
+
+__all__ = ["accelerate"]
+
+_COLUMNS = 64  # of a sparse Tucker product that are made at once
+
+
+def accelerate(tensor: Any) -> Any:
+    """The same `pyttb.tensor` or `pyttb.sptensor`, but one that `cp_als` and `tucker_als` run on our kernels.
+
+    A dense tensor shares its data with the result. A sparse one is checked and sorted into a copy.
+
+    Examples
+    --------
+    >>> import pyttb
+    >>> x = fc.compat.pyttb.accelerate(pyttb.tenrand((20, 30, 40)))
+    >>> pyttb.cp_als(x, 2, printitn=0)[0].shape
+    (20, 30, 40)
+    """
+    if isinstance(tensor, AcceleratedTensor | AcceleratedSptensor):
+        return tensor
+    if isinstance(tensor, pyttb.tensor):
+        return AcceleratedTensor.holding(tensor.data, tensor.shape)
+    if not isinstance(tensor, pyttb.sptensor):
+        raise TypeError(f"tensor must be a pyttb.tensor or a pyttb.sptensor, not {type(tensor).__name__}")
+    result = AcceleratedSptensor()
+    result.subs, result.vals, result.shape = tensor.subs, tensor.vals, tensor.shape
+    if tensor.nnz and tensor.vals.dtype.kind in "fiub":
+        result._operand()
+    return result
+
+
+def _mttkrp(self: Any, U: Any, n: Any) -> np.ndarray:
+    factors = get_mttkrp_factors(U, n, self.ndims)
+    require(n >= 0)
+    return contractions.mttkrp(self._operand(*(factor for i, factor in enumerate(factors) if i != n)), factors, n)
+
+
+def _innerprod(self: Any, other: Any) -> float:
+    require(isinstance(other, pyttb.ktensor) and other.shape == self.shape)
+    factors = other.factor_matrices
+    return float(np.einsum("ir,ir,r->", _mttkrp(self, factors, 0), factors[0], other.weights))
+
+
+def _by_mode(order: int, matrices: Any, dims: Any, exclude_dims: Any) -> dict[int, np.ndarray]:
+    """The matrices that `ttm` is asked to multiply by."""
+    if not isinstance(matrices, Sequence):
+        matrices = [matrices]
+    modes, places = tt_dimscheck(order, len(matrices), dims, exclude_dims)
+    chosen = {mode: matrices[place] for mode, place in zip(modes.tolist(), places.tolist(), strict=True)}
+    require(len(chosen) == len(modes) and all(np.ndim(matrix) == 2 for matrix in chosen.values()))
+    return chosen
+
+
+class AcceleratedTensor(pyttb.tensor):
+    """A dense tensor. It keeps nothing between calls, so its data may change."""
+
+    @classmethod
+    def holding(cls, data: np.ndarray, shape: tuple[int, ...]) -> "AcceleratedTensor":
+        result = cls()
+        result.data, result.shape = data, shape
+        return result
+
+    def _operand(self, *matrices: Any) -> np.ndarray:
+        require_plain(self.data, *matrices)
+        return self.data
+
+    innerprod = instead_of(pyttb.tensor.innerprod)(_innerprod)
+
+    @instead_of(pyttb.tensor.mttkrp)
+    def mttkrp(self, U: Any, n: int) -> np.ndarray | None:
+        return None if is_small(self.data) else _mttkrp(self, U, n)
+
+    @instead_of(pyttb.tensor.norm)
+    def norm(self) -> float | None:
+        if is_small(self.data, 4):
+            return None
+        data = as_tensor(self.data, 2)
+        return math.sqrt(storage(data, checks.working_dtype(data)).squared_norm())
+
+    @instead_of(pyttb.tensor.ttm)
+    def ttm(self, matrix: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:
+        chosen = _by_mode(self.ndims, matrix, dims, exclude_dims)
+        matrices = list(chosen.values())
+        data = contractions.multi_mode_dot(self._operand(*matrices), matrices, list(chosen), transpose)
+        return self.holding(np.asfortranarray(data), data.shape)
+
+    @instead_of(pyttb.tensor.nvecs)
+    def nvecs(self, n: int, r: int, flipsign: bool = True) -> np.ndarray:
+        """From the Gram matrix of the unfolding's shorter side, where pyttb always takes that of mode `n`."""
+        require(n >= 0 and self.data.dtype.kind in "fiub")
+        matrix = unfolding.unfold(self.data, n).astype(np.float64, copy=False)
+        require(0 < r <= min(matrix.shape) <= 1000)  # beyond that, pyttb's Lanczos method is quicker
+        with serial_blas:
+            if len(matrix) <= matrix.shape[1]:
+                vectors = np.linalg.eigh(matrix @ matrix.T)[1][:, : -r - 1 : -1]
+            else:
+                vectors = np.linalg.qr(matrix @ np.linalg.eigh(matrix.T @ matrix)[1][:, : -r - 1 : -1])[0]
+        largest = vectors[np.abs(vectors).argmax(axis=0), np.arange(r)]
+        return np.asfortranarray(vectors * np.sign(largest) if flipsign else vectors)
+
+
+class AcceleratedSptensor(pyttb.sptensor):
+    """A sparse tensor that keeps its sorted layouts. So that they stay true, `subs` and `vals` are read-only."""
+
+    subs: np.ndarray
+    vals: np.ndarray
+    _sorted: tuple[Any, Any] = None, None  # the COO, and the `vals` that show its values
+
+    def _operand(self, *matrices: Any) -> COO:
+        """The entries, sorted again if `subs`, `vals` or `shape` has been replaced."""
+        require(self.nnz)
+        coo, vals = self._sorted
+        if coo is None or self.subs is not coo.coords or self.vals is not vals or self.shape != coo.shape:
+            coo = COO(self.subs, self.vals.ravel(), self.shape)
+            self.subs, self.vals = coo.coords, coo.values[:, None]
+            self._sorted = coo, self.vals
+        require_plain(coo.values, *matrices)
+        return coo
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.subs, self.vals = self.subs.copy(), self.vals.copy()
+        super().__setitem__(key, value)
+
+    mttkrp = instead_of(pyttb.sptensor.mttkrp)(_mttkrp)
+    innerprod = instead_of(pyttb.sptensor.innerprod)(_innerprod)
+
+    @instead_of(pyttb.sptensor.norm)
+    def norm(self) -> float:
+        coo = self._operand()
+        return math.sqrt(storage(coo, coo.dtype).squared_norm())
+
+    @instead_of(pyttb.sptensor.ttm)
+    def ttm(self, matrices: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:
+        """Along all modes but one, it is an MTTKRP with a column for each combination of the matrices' rows."""
+        chosen = _by_mode(self.ndims, matrices, dims, exclude_dims)
+        coo = self._operand(*chosen.values())
+        (mode,) = set(range(self.ndims)) - set(chosen)
+        factors = {other: matrix if transpose else matrix.T for other, matrix in chosen.items()}
+        ranks = [factor.shape[1] for factor in factors.values()]
+        combinations = np.indices(ranks).reshape(len(ranks), -1)
+        rows = np.empty((self.shape[mode], math.prod(ranks)), checks.working_dtype(coo, *factors.values()))
+        for start in range(0, rows.shape[1], _COLUMNS):
+            piece = slice(start, start + _COLUMNS)
+            picked = {
+                other: factors[other].take(columns, 1)
+                for other, columns in zip(factors, combinations[:, piece], strict=True)
+            }
+            contractions.mttkrp(coo, [picked.get(other) for other in range(self.ndims)], mode, out=rows[:, piece])
+        data = np.asfortranarray(np.moveaxis(rows.reshape(-1, *ranks), 0, mode))
+        return AcceleratedTensor.holding(data, data.shape)
