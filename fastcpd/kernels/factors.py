@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba import uintp
 
-from fastcpd.runtime.jit import Kernel, helper, share
+from fastcpd.runtime.jit import Kernel, helper, jitable, share
 from fastcpd.runtime.memory import read_only, scratch_of, workspace
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.target import lanes
@@ -23,14 +23,15 @@ def stack(factors: Sequence[np.ndarray]) -> np.ndarray:
     return read_only(factors[0] if len(factors) == 1 else np.concatenate(factors))
 
 
+@jitable
 @functools.lru_cache(maxsize=256)
 def mode_table(lengths: tuple[int, ...], rank: int, left_out: int = -1) -> np.ndarray:
     """Where `stack` puts each factor, when it is given all but `left_out`."""
-    table, start = [], 0
+    table, start = np.empty((len(lengths), 2), np.intp), 0
     for mode, length in enumerate(lengths):
-        table.append((length, -1 if mode == left_out else start))
+        table[mode, 0], table[mode, 1] = length, -1 if mode == left_out else start
         start += 0 if mode == left_out else length * rank
-    return np.array(table, np.intp)
+    return table
 
 
 @helper
@@ -73,6 +74,7 @@ def khatri_rao_rows(
         row += run
 
 
+@jitable
 def rows_scratch(rows: int, rank: int, dtype: np.dtype) -> int:
     """The room that `khatri_rao_rows` needs."""
     return (rows + 1) * rank + 2 * lanes(dtype)

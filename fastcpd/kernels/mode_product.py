@@ -7,7 +7,7 @@ import numpy as np
 from fastcpd.kernels.contraction import contract_block, rows_in_block
 from fastcpd.kernels.copying import copy_tile
 from fastcpd.kernels.panel import pack
-from fastcpd.kernels.schedule import Contraction, schedule
+from fastcpd.kernels.schedule import Contraction, cycles, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel
 from fastcpd.runtime.memory import scratch_of, workspace
@@ -41,7 +41,7 @@ def mode_product(source: Source, matrix: np.ndarray, outer: int, inner: int, out
     """out[l, j, q] = sum over k of matrix[j, k] * tensor[l, k, q], for a flat `out`."""
     length, depth = matrix.shape
     job = Contraction(outer, depth, inner, padded(length, out.dtype), out.itemsize)
-    plan = schedule(job, parts_for(job.cycles() + len(out)), source.values.itemsize)
+    plan = schedule(job, parts_for(cycles(job) + len(out)), source.values.itemsize)
     parts = len(plan.tasks)
     slots = out[None] if plan.slots == 1 else np.empty((plan.slots, len(out)), out.dtype)
     panel = pack(matrix.T) if matrix.flags.f_contiguous else pack(matrix, transposed=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from fastcpd.runtime.jit import Kernel, helper, share
+from fastcpd.runtime.jit import Kernel, helper, jitable, share
 from fastcpd.runtime.memory import aligned_empty, read_only
 from fastcpd.runtime.simd import lanes_of
 from fastcpd.runtime.target import padded
@@ -20,8 +20,8 @@ from fastcpd.runtime.tile import CURSOR_BITS, TILE_ROWS, multiply_tile
 _ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
 
 
-@helper
-def _strip(vectors: int) -> tuple[int, int]:
+@jitable
+def _next_strip(vectors: int) -> tuple[int, int]:
     """The next strip's width and its tile's rows, with that many vectors left in the panel."""
     if vectors == 1:
         return 1, _ROWS_1
@@ -30,12 +30,16 @@ def _strip(vectors: int) -> tuple[int, int]:
     return 3, _ROWS_3
 
 
+_strip = helper(_next_strip)
+
+
+@jitable
 def row_group(vectors: int) -> int:
     """The fewest rows that fill every tile of a panel that many vectors wide."""
     group = 1
     while vectors:
-        width, height = _strip.py_func(vectors)
-        group, vectors = math.lcm(group, height), vectors - width
+        width, height = _next_strip(vectors)
+        group, vectors = group * height // math.gcd(group, height), vectors - width
     return group
 
 

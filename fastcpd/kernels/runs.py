@@ -2,14 +2,44 @@
 
 import functools
 import itertools
-import math
+from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.schedule import KIB, Contraction
+from fastcpd.kernels.schedule import KIB, Contraction, cycles, vectors
+from fastcpd.runtime.jit import jitable
 from fastcpd.runtime.target import padded
 
 _SMALL_PANEL = 512 * KIB
+
+
+@jitable
+def run_costs(shape: Any, start: int, stop: int, columns: int, itemsize: int) -> tuple[Contraction, int, float, float]:
+    """The contraction of the axes from `start` to `stop`, its panel's bytes, its cycles, and those of folding it."""
+    outer = depth = inner = 1
+    for axis, length in enumerate(shape):
+        outer *= length if axis < start else 1
+        depth *= length if start <= axis < stop else 1
+        inner *= length if stop <= axis else 1
+    job = Contraction(outer, depth, inner, columns, itemsize)
+    # One factor's panel is a copy of it; several need their Khatri-Rao rows, and then the panel.
+    panel_bytes = 0 if stop - start == 1 else 2 * depth * columns * itemsize
+    contracting = cycles(job) + 3 * depth * columns + (20_000 + panel_bytes if panel_bytes else 0)
+    rows, width = outer * inner, vectors(job)
+    fibres = rows / shape[-1 if stop < len(shape) else start - 1]
+    return job, panel_bytes, contracting, 2 * rows * width + fibres * (30 + 2 * width * len(shape))
+
+
+@jitable
+def cheapest_to_fuse(shape: Any, columns: int, itemsize: int, axis: int) -> tuple[int, int]:
+    """The start and stop of the cheapest run for a fused MTTKRP, of those whose panel stays in cache."""
+    best, lowest = (0, 0), np.inf
+    for start in range(len(shape)):
+        for stop in range(start + 1, (axis if start <= axis else len(shape)) + 1):
+            _, panel_bytes, contracting, folding = run_costs(shape, start, stop, columns, itemsize)
+            if panel_bytes <= 2 * _SMALL_PANEL and contracting + folding < lowest:
+                best, lowest = (start, stop), contracting + folding
+    return best
 
 
 class Run:
@@ -17,14 +47,9 @@ class Run:
 
     def __init__(self, shape: tuple[int, ...], start: int, stop: int, rank: int, dtype: np.dtype) -> None:
         self.shape, self.start, self.stop, self.rank, self.dtype = shape, start, stop, rank, dtype
-        outer, depth, inner = math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
-        self.job = job = Contraction(outer, depth, inner, padded(rank, dtype), dtype.itemsize)
-        self.partial_bytes = job.rows * job.columns * job.itemsize
-        # One factor's panel is a copy of it; several need their Khatri-Rao rows, and then the panel.
-        self.panel_bytes = 0 if stop - start == 1 else 2 * depth * job.columns * job.itemsize
-        self.cycles = job.cycles() + 3 * depth * job.columns + (20_000 + self.panel_bytes if self.panel_bytes else 0)
-        fibres = job.rows / shape[-1 if stop < len(shape) else start - 1]
-        self.fold_cycles = 2 * job.rows * job.vectors + fibres * (30 + 2 * job.vectors * len(shape))
+        costs = run_costs(shape, start, stop, padded(rank, dtype), dtype.itemsize)
+        self.job, self.panel_bytes, self.cycles, self.fold_cycles = costs
+        self.partial_bytes = self.job.rows * self.job.columns * dtype.itemsize
 
     def holds(self, axis: int) -> bool:
         return self.start <= axis < self.stop
@@ -39,6 +64,5 @@ def all_runs(shape: tuple[int, ...], rank: int, dtype: np.dtype) -> list[Run]:
 
 @functools.lru_cache(maxsize=256)
 def best_fused_run(shape: tuple[int, ...], rank: int, dtype: np.dtype, axis: int) -> Run:
-    """The cheapest run for a fused MTTKRP, of those whose panel stays in cache."""
-    runs = (run for run in all_runs(shape, rank, dtype) if not run.holds(axis) and run.panel_bytes <= 2 * _SMALL_PANEL)
-    return min(runs, key=lambda run: run.cycles + run.fold_cycles)
+    """The run that `cheapest_to_fuse` picks."""
+    return Run(shape, *cheapest_to_fuse(shape, padded(rank, dtype), dtype.itemsize, axis), rank, dtype)

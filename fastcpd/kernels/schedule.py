@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcpd.kernels.panel import row_group
+from fastcpd.runtime.jit import jitable
 from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
 
 KIB = 1024
@@ -36,24 +37,30 @@ class Contraction(NamedTuple):
     def rows(self) -> int:
         return self.outer * self.inner
 
-    @property
-    def vectors(self) -> int:
-        return self.columns * self.itemsize // VECTOR_BYTES
 
-    @property
-    def aliased(self) -> bool:
-        """Whether the runs of a block all fall in the same few cache sets."""
-        return self.inner * self.itemsize % (16 * KIB) == 0 and self.depth > 8
+@jitable
+def vectors(job: Contraction) -> int:
+    """The width of the panel."""
+    return job.columns * job.itemsize // VECTOR_BYTES
 
-    def cycles(self) -> float:
-        """Roughly what it costs one core. Only comparisons rest on this."""
-        streak, group = self.rows if self.inner == 1 else self.inner, row_group(min(self.vectors, 5))
-        fill = streak / (streak + -streak % group)
-        per_element = max(self.vectors / 2 / fill, self.itemsize / 6)
-        if self.inner > 1:
-            per_element *= 1.5 if self.aliased else 1.2 if self.inner * self.itemsize > 8 * KIB else 1.1
-        tiles = self.rows * (2 * self.vectors + 3) / fill
-        return self.rows * self.depth * per_element + tiles + 100 * self.rows / streak
+
+@jitable
+def _aliased(job: Contraction) -> bool:
+    """Whether the runs of a block all fall in the same few cache sets."""
+    return job.inner * job.itemsize % (16 * KIB) == 0 and job.depth > 8
+
+
+@jitable
+def cycles(job: Contraction) -> float:
+    """Roughly what it costs one core. Only comparisons rest on this."""
+    rows, width = job.outer * job.inner, vectors(job)
+    streak, group = rows if job.inner == 1 else job.inner, row_group(min(width, 5))
+    fill = streak / (streak + -streak % group)
+    per_element = max(width / 2 / fill, job.itemsize / 6)
+    if job.inner > 1:
+        per_element *= 1.5 if _aliased(job) else 1.2 if job.inner * job.itemsize > 8 * KIB else 1.1
+    tiles = rows * (2 * width + 3) / fill
+    return rows * job.depth * per_element + tiles + 100 * rows / streak
 
 
 class Schedule(NamedTuple):
@@ -67,6 +74,7 @@ class Schedule(NamedTuple):
     staged: bool  # whether copying each block repays itself
 
 
+@jitable
 def even_step(length: int, most: int, multiple: int = 1) -> int:
     """The step that cuts `length` into equal pieces of about `most`, rounded up to a multiple."""
     step = -(-length // -(-length // max(most, 1)))
@@ -84,12 +92,15 @@ def column_chunks(columns: int, itemsize: int) -> list[int]:
     return [*range(0, max(1, columns - lanes), step), columns]
 
 
+@jitable
 def block_lines(runs: int, run: int, stride: int, itemsize: int) -> np.ndarray:
     """The offset of each cache line in `runs` stretches of `run` elements, `stride` apart."""
     line = CACHE_LINE // itemsize
     if run >= stride:
-        return np.arange(0, runs * stride, line)
-    return np.add.outer(np.arange(runs) * stride, np.arange(0, run + line - 1, line)).ravel()
+        runs, run = 1, runs * stride - line + 1
+    per_run = (run + 2 * line - 2) // line
+    lines = np.arange(runs * per_run)
+    return lines // per_run * stride + lines % per_run * line
 
 
 def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -> list[dict[str, int]]:
@@ -114,6 +125,7 @@ def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -
     ]
 
 
+@jitable
 def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
     """The rows and depth of a block.
 
@@ -126,10 +138,31 @@ def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
     if job.inner > 1:
         block_rows = even_step(min(rows, job.inner), min(most_rows, longest_run), group)
         return block_rows, even_step(job.depth, min(max(24, 128 * KIB // (block_rows * size)), 256))
-    if job.depth * job.columns * size > 256 * KIB and job.vectors > 3:  # the panel streams too: use each piece well
+    if job.depth * job.columns * size > 256 * KIB and vectors(job) > 3:  # the panel streams too: use each piece well
         return even_step(rows, 72, group), even_step(job.depth, 3 * KIB // size, line)
     block_depth = even_step(job.depth, longest_run, line)
     return even_step(rows, min(most_rows, 48 * KIB // (block_depth * size)), group), block_depth
+
+
+@jitable
+def whole_task(job: Contraction, rows: int, columns: int, source_itemsize: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """All of `job` as one task, with blocks that suit shares of that many rows and columns; its lines and scratch."""
+    block_rows, block_depth = _blocks(job, rows, columns)
+    runs, run, stride = (block_rows, block_depth, job.depth) if job.inner == 1 else (block_depth, block_rows, job.inner)
+    tasks = np.zeros(1, TASK)
+    task = tasks[0]
+    task["depth"], task["inner"], task["block_rows"], task["block_depth"] = (
+        job.depth,
+        job.inner,
+        block_rows,
+        block_depth,
+    )
+    task["rows"], task["segments"], task["depth_stop"] = job.outer * job.inner, 1, job.depth
+    # Staged runs a power of two apart would share cache sets; an odd number of lines uses them all.
+    line = CACHE_LINE // job.itemsize
+    task["stage_at"] = stage_at = block_rows * columns
+    task["stage_stride"] = stage_stride = run if run % (8 * line) else run + line
+    return tasks, block_lines(runs, run, stride, source_itemsize), stage_at + max(runs * stage_stride, columns)
 
 
 @functools.lru_cache(maxsize=256)
@@ -142,20 +175,11 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
     chunks = [0, job.columns] if target else column_chunks(job.columns, job.itemsize)
     columns = max(b - a for a, b in itertools.pairwise(chunks))
     shares = _split(job, parts, target or (job.rows, 1), len(chunks) - 1)
-    block_rows, block_depth = _blocks(job, max(share.get("rows", job.rows) for share in shares), columns)
-
-    runs, run, stride = (block_rows, block_depth, job.depth) if job.inner == 1 else (block_depth, block_rows, job.inner)
-    lines, stage_at = block_lines(runs, run, stride, source_itemsize), block_rows * columns
-    # Staged runs a power of two apart would share cache sets; an odd number of lines uses them all.
-    line = CACHE_LINE // job.itemsize
-    stage_stride = run if run % (8 * line) else run + line
-
-    whole = dict.fromkeys(TASK.names or (), 0) | {
-        "depth": job.depth, "inner": job.inner, "block_rows": block_rows, "block_depth": block_depth,
-        "rows": job.rows, "segments": 1, "depth_stop": job.depth, "stop_chunk": len(chunks) - 1,
-        "stage_at": stage_at, "stage_stride": stage_stride,
-    }  # fmt: skip
-    tasks = np.array([tuple((whole | share).values()) for share in shares], TASK)
-    scratch = stage_at + max(runs * stage_stride, columns)
-    staged = job.aliased and job.vectors >= 4 and job.cycles() > 1e7
+    rows = max(share.get("rows", job.rows) for share in shares)
+    whole, lines, scratch = whole_task(job, rows, columns, source_itemsize)
+    tasks = whole.repeat(len(shares))
+    for task, share in zip(tasks, shares, strict=True):
+        for name, value in ({"stop_chunk": len(chunks) - 1} | share).items():
+            task[name] = value
+    staged = _aliased(job) and vectors(job) >= 4 and cycles(job) > 1e7
     return Schedule(tasks, int(tasks["slot"].max()) + 1, np.array(chunks), lines, scratch, staged)

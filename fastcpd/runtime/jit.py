@@ -1,15 +1,19 @@
 """Kernels: serial workers under parallel shells."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 from numba import intp, njit, prange, types
+from numba.extending import overload
 
 from fastcpd.runtime import threads
 from fastcpd.runtime.cache import enable_cache
 from fastcpd.runtime.linking import OPTIONS, by_name, helper, publish
+
+_Result = TypeVar("_Result")
 
 _kernels: list["Kernel"] = []
 _worker: Any = None  # each copy of `_shell` gets its own
@@ -60,6 +64,19 @@ def compile_shells() -> None:
     for kernel in _kernels:
         for _, parts, *args in list(kernel.worker.signatures):
             kernel.parallel.compile((parts, types.Tuple(args)))
+
+
+def entry_point(function: Callable[..., Any]) -> Any:
+    """Compile a function that may allocate, and that users' compiled code may call."""
+    dispatcher = njit(**OPTIONS, nogil=True)(function)
+    enable_cache(dispatcher)
+    return dispatcher
+
+
+def jitable(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Let entry points call a plain function. If it has a memo, they go without."""
+    overload(function, jit_options=OPTIONS, strict=False)(lambda *_: inspect.unwrap(function))
+    return function
 
 
 @helper

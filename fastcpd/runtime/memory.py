@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, imputils
 from numba.extending import intrinsic
 
+from fastcpd.runtime.jit import jitable
 from fastcpd.runtime.target import CACHE_LINE
 
 
@@ -17,20 +18,23 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return flat
 
 
+@jitable
 def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
     """A flat array that starts on a cache line, unless it is too small to repay the trouble."""
     if size < 2048:
         return np.empty(size, dtype)
     buffer = np.empty(size + CACHE_LINE, dtype)
-    start = -buffer.ctypes.data % CACHE_LINE // dtype.itemsize
+    start = -int(buffer.ctypes.data % CACHE_LINE) % CACHE_LINE // buffer.itemsize
     return buffer[start : start + size]
 
 
+@jitable
 def workspace_shape(parts: int, size: int) -> tuple[int, int]:
     """The shape of an array that gives each part, through `scratch_of`, `size` elements of its own."""
     return parts, size + CACHE_LINE
 
 
+@jitable
 def workspace(parts: int, size: int, dtype: np.dtype) -> np.ndarray:
     """An array of that shape."""
     return np.empty(workspace_shape(parts, size), dtype)
@@ -59,4 +63,5 @@ def scratch_of(_: Any, space: Any, part: Any) -> Any:
 @intrinsic
 def as_input(_: Any, array: Any) -> Any:
     """`read_only` for compiled code."""
-    return array.copy(readonly=True)(array), lambda _, __, ___, args: args[0]
+    signature = array.copy(readonly=True)(array)
+    return signature, lambda context, builder, _, args: imputils.impl_ret_borrowed(context, builder, array, args[0])

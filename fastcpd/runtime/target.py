@@ -1,10 +1,14 @@
 """The vector registers of the processor that Numba compiles for."""
 
 import platform
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba import config
 from numba.core.codegen import get_host_cpu_features
+from numba.extending import overload, register_jitable
+from numba.np.numpy_support import as_dtype
 
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 
@@ -18,6 +22,13 @@ def lanes(dtype: np.dtype) -> int:
     return VECTOR_BYTES // dtype.itemsize
 
 
+@overload(lanes, strict=False)
+def _compiled_lanes(dtype: Any) -> Callable[..., int]:
+    count = lanes(as_dtype(dtype.dtype))
+    return lambda dtype: count
+
+
+@register_jitable
 def padded(columns: int, dtype: np.dtype) -> int:
     """`columns`, rounded up to whole registers."""
     return columns + -columns % lanes(dtype)
