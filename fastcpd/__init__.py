@@ -5,10 +5,26 @@ from fastcpd.algebra.contractions import mode_dot, mttkrp, multi_mode_dot
 from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import identity_tensor, khatri_rao, khatri_rao_except, kron, outer
 from fastcpd.algebra.unfolding import fold, unfold
-from fastcpd.constraints import NonNegative
-from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning
+from fastcpd.constraints import (
+    L1,
+    Box,
+    Custom,
+    Fixed,
+    GroupLasso,
+    Monotone,
+    NonNegative,
+    Orthonormal,
+    Ridge,
+    Simplex,
+    Smooth,
+    TopK,
+    Unimodal,
+)
+from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning
 from fastcpd.fitting.decompose import cp
+from fastcpd.fitting.imputation import impute
 from fastcpd.fitting.results import CPResult
+from fastcpd.fitting.scores import project
 from fastcpd.io.files import read_tensor, write_tensor
 from fastcpd.models import CPModel, TuckerModel
 from fastcpd.precompile import warmup
@@ -18,16 +34,30 @@ __version__ = "0.1.0"
 
 __all__ = [
     "COO",
+    "L1",
+    "Box",
     "CPModel",
     "CPResult",
     "ConvergenceWarning",
+    "Custom",
     "DegeneracyWarning",
+    "Fixed",
+    "GroupLasso",
+    "Monotone",
     "NonNegative",
+    "Orthonormal",
+    "Ridge",
+    "Simplex",
+    "Smooth",
+    "TopK",
     "TuckerModel",
+    "Unimodal",
+    "UnobservedWarning",
     "compat",
     "cp",
     "fold",
     "identity_tensor",
+    "impute",
     "kernels",
     "khatri_rao",
     "khatri_rao_except",
@@ -37,6 +67,7 @@ __all__ = [
     "multi_mode_dot",
     "outer",
     "predict",
+    "project",
     "read_tensor",
     "solvers",
     "to_tensor",

@@ -9,6 +9,7 @@ import numpy as np
 
 import fastcpd as fc
 from fastcpd.runtime.clock import on_first_compile, stopwatch
+from fastcpd.tensors.storage import storage
 
 _PLANTED_SHAPE, _PLANTED_RANK, _PLANTED_NOISE = (40, 30, 20), 3, 0.01
 
@@ -25,16 +26,21 @@ def _parser() -> _Parser:
     )
     parser.add_argument("--rank", type=int, metavar="R", help="the number of components; needed with FILE")
     parser.add_argument("--nonnegative", action="store_true", help="keep every factor nonnegative")
+    parser.add_argument("--starts", type=int, default=1, metavar="N", help="keep the best of N starts (default: 1)")
+    parser.add_argument("--loss", choices=("gaussian", "poisson"), default="gaussian", help="poisson is for counts")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random start (default: 0)")
     parser.add_argument("--index-base", type=int, choices=(0, 1), help="the first index in FILE (default: detected)")
     return parser
 
 
-def _planted() -> np.ndarray:
+def _planted(loss: str) -> tuple[np.ndarray, str]:
     rng = np.random.default_rng(2027)
     signal = np.einsum("ir,jr,kr->ijk", *(rng.random((length, _PLANTED_RANK)) for length in _PLANTED_SHAPE))
+    if loss == "poisson":
+        return rng.poisson(100 * signal), f"planted rank {_PLANTED_RANK} counts"
     noise = rng.standard_normal(_PLANTED_SHAPE)
-    return signal + _PLANTED_NOISE * np.linalg.norm(signal) / np.linalg.norm(noise) * noise
+    noise *= _PLANTED_NOISE * np.linalg.norm(signal) / np.linalg.norm(noise)
+    return signal + noise, f"planted rank {_PLANTED_RANK} with {_PLANTED_NOISE:.0%} noise"
 
 
 def _read(path: str, index_base: int | None) -> np.ndarray | fc.COO:
@@ -49,16 +55,26 @@ def _announce_compiling() -> None:
     print("compiling kernels; they are cached for later runs", file=sys.stderr, flush=True)
 
 
-def _fit_and_report(tensor: np.ndarray | fc.COO, name: str, rank: int, nonnegative: bool, seed: int) -> None:
+def _fit_and_report(tensor: np.ndarray | fc.COO, name: str, rank: int, options: argparse.Namespace) -> None:
+    constraints, counts = fc.NonNegative() if options.nonnegative else None, options.loss == "poisson"
     with on_first_compile(_announce_compiling), stopwatch() as clock, warnings.catch_warnings(record=True) as caught:
-        fit = fc.cp(tensor, rank, constraints=fc.NonNegative() if nonnegative else None, rng=seed)
+        fit = fc.cp(tensor, rank, constraints=constraints, loss=options.loss, n_starts=options.starts, rng=options.seed)
         seconds = clock.working
     stored = f", {tensor.nnz} entries" if isinstance(tensor, fc.COO) else ""
+    gaps = sum(np.count_nonzero(np.isnan(values)) for values, _ in storage(tensor, fit.model.weights.dtype).pieces())
     print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}{stored}")
-    print(f"rank            {rank}{', nonnegative' if nonnegative else ''}")
+    if gaps:
+        print(f"missing         {gaps} cells")
+    print(f"rank            {rank}{', Poisson' if counts else ', nonnegative' if constraints else ''}")
+    if counts:
+        print(f"objective       {fit.objective:.10g}")
     print(f"relative error  {fit.rel_error:.7g}")
     print(f"fit             {1 - fit.rel_error:.7f}")
     print(f"sweeps          {fit.n_iter} ({'converged' if fit.converged else 'not converged'})")
+    if options.starts > 1:
+        print(
+            f"starts          {len(fit.starts)}, with objectives {', '.join(f'{s.objective:.7g}' for s in fit.starts)}"
+        )
     print(f"time            {seconds:.3f} s, and {clock.compiling:.1f} s to compile or load kernels")
     for warning in caught:
         print(f"fastcpd: warning: {warning.message}", file=sys.stderr)
@@ -70,16 +86,17 @@ def main(argv: list[str] | None = None) -> None:
     options = parser.parse_args(argv)
     if options.file is not None and options.rank is None:
         parser.error("--rank is needed with a file")
-    if options.seed < 0:
-        parser.error(f"--seed must be at least 0, not {options.seed}")
+    for name, least in ("seed", 0), ("starts", 1):
+        if getattr(options, name) < least:
+            parser.error(f"--{name} must be at least {least}, not {getattr(options, name)}")
     rank = _PLANTED_RANK if options.rank is None else options.rank
     tensor: np.ndarray | fc.COO
     try:
         if options.file is None:
-            tensor, name = _planted(), f"planted rank {_PLANTED_RANK} with {_PLANTED_NOISE:.0%} noise"
+            tensor, name = _planted(options.loss)
         else:
             tensor, name = _read(options.file, options.index_base), options.file
-        _fit_and_report(tensor, name, rank, options.nonnegative, options.seed)
+        _fit_and_report(tensor, name, rank, options)
     except (ValueError, TypeError, MemoryError) as error:
         parser.error(str(error) or "out of memory")
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,17 @@ LONGEST_MODE = 2**63 - 1
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 
 
+def has_masked_entries(value: Any) -> bool:
+    """Whether it is a masked array that hides some, or a list with one."""
+    return any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value]))
+
+
 def any_array(value: Any, name: str) -> np.ndarray:
     """`value` as a plain array of any dtype, copied only if it is not one already."""
     if type(value) is np.ndarray:
         return value
-    if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
-        raise ValueError(f"{name} has masked entries; missing values are not supported yet")
+    if has_masked_entries(value):
+        raise ValueError(f"{name} has masked entries; only the tensor of a fit may have missing values")
     if type(value).__module__ == "pyttb.tensor":
         return value.data
     if hasattr(value, "nnz"):
@@ -155,6 +160,17 @@ def index(value: Any, count: int, name: str = "mode", things: str = "modes") -> 
     if not -count <= number < count:
         raise ValueError(f"{name} is {number}, which is out of range for {count} {things}")
     return number % count
+
+
+def mode(value: Any, count: int, names: Sequence[Hashable], name: str = "mode") -> int:
+    """A mode, given by its number or by the name of its dimension."""
+    if isinstance(value, int | np.integer) or not (names or isinstance(value, str)):
+        return index(value, count, name)
+    if not names:
+        raise TypeError(f"{name} must be an integer, not {value!r}: the tensor's dimensions have no names")
+    if value not in names:
+        raise ValueError(f"{name} is {value!r}, but the tensor's dimensions are {list(names)}")
+    return names.index(value)
 
 
 def choice(value: Any, name: str, options: tuple[Any, ...]) -> None:

@@ -69,7 +69,7 @@ def test_every_format(name, tmp_path, capsys):
         (npy(np.array([[None]])), "--rank 2", "not a .npy file of numbers"),
         (npy(np.ones(3)), "--rank 2", "2 or more modes"),
         (npy(NOISY * 1j), "--rank 2", "real numbers"),
-        (npy(NOISY * np.nan), "--rank 2", "NaN at index (0, 0, 0)"),
+        (npy(NOISY * np.nan), "--rank 2", "no known cell"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

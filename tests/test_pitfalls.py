@@ -71,7 +71,7 @@ def test_integers(tensor):
     assert found.rel_error == pytest.approx(expected.rel_error, rel=1e-10)
 
 
-@pytest.mark.parametrize(("value", "words"), [(np.inf, "inf"), (-np.inf, "-inf"), (np.nan, "NaN")])
+@pytest.mark.parametrize(("value", "words"), [(np.inf, "inf"), (-np.inf, "-inf")])
 @pytest.mark.parametrize("shape", [(6, 5, 4), (3, 700, 500)])
 @pytest.mark.parametrize("layout", ["C", "F"])
 def test_values_that_are_not_finite(value, words, shape, layout):

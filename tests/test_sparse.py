@@ -154,7 +154,7 @@ def test_units(dtype, unit):
     ("call", "words"),
     [
         (lambda: fc.cp(fc.COO([[0, 0], [2, 1]], [1, np.inf]), 1), r"inf at index \(2, 1\)"),
-        (lambda: fc.cp(fc.COO([[0, 0], [2, 1]], [np.nan, 1]), 1), r"NaN at index \(0, 0\)"),
+        (lambda: fc.cp(fc.COO([[0, 0], [2, 1]], [np.nan, np.inf]), 1), r"inf at index \(2, 1\)"),
         (lambda: fc.cp(fc.COO([[0]], [1]), 1), "2 or more modes"),
         (lambda: fc.unfold(fc.COO([], [], (2**40,) * 3), 0), "more than an index can count"),
         (lambda: fc.unfold(HUGE, 0, out=np.empty(1)), "out cannot be used with a sparse tensor"),

@@ -1,13 +1,17 @@
 """Warnings about a fit that should not be taken at face value."""
 
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 
 from fastcpd.fitting.results import CPResult
-from fastcpd.solvers import LeastSquares, State
+from fastcpd.runtime.memory import read_only
+from fastcpd.solvers import Problem
+from fastcpd.solvers.normal_form import reciprocal
 
 _CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
+_NAMED = 8
 
 
 class ConvergenceWarning(UserWarning):
@@ -18,6 +22,23 @@ class DegeneracyWarning(UserWarning):
     """Components of a fit cancel each other."""
 
 
+class UnobservedWarning(UserWarning):
+    """A slice has no known cell, so the data say nothing of its row of the factor."""
+
+
+def warn_if_unobserved(problem: Problem, modes: Iterable[int]) -> None:
+    """Name the first few such slices of each of those modes."""
+    named = [
+        f"mode {mode}, slice{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_NAMED]))}"
+        + (f" and {len(rows) - _NAMED} more" if len(rows) > _NAMED else "")
+        for mode in modes
+        if len(rows := problem.unseen[mode])
+    ]
+    if named:
+        message = f"nothing is observed in {'; '.join(named)}, so those rows of the factors are not fitted to data"
+        warnings.warn(message, UnobservedWarning, stacklevel=3)
+
+
 def warn_if_unfinished(fit: CPResult, tol: float) -> None:
     """Warn that the sweeps ran out, unless the caller asked for a fixed number."""
     if fit.stop_reason == "max_iter" and tol and fit.n_iter:
@@ -25,13 +46,15 @@ def warn_if_unfinished(fit: CPResult, tol: float) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def warn_if_degenerate(fit: CPResult, problem: LeastSquares) -> None:
+def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
     """Name the pairs of components that cancel. A matrix's components are arbitrary anyway."""
     weights, factors = fit.model
     if len(factors) < 3 or not fit.n_iter:
         return
-    cosines = problem.plan.gram(problem.checked(State(factors)))
-    matters = weights > np.sqrt(problem.eps) * weights.max()
+    products = problem.plan.gram([read_only(factor).reshape(factor.shape) for factor in factors])
+    scales = np.sign(weights) * reciprocal(np.sqrt(products.diagonal()))
+    cosines, sizes = products * scales * scales[:, None], np.abs(weights) * np.sqrt(products.diagonal())
+    matters = sizes > np.sqrt(problem.eps) * sizes.max()
     pairs = [(r, s) for r, s in np.argwhere(cosines < _CANCELLING) if r < s and matters[r] and matters[s]]
     if pairs:
         named = ", ".join(f"{r} and {s} (cosine product {cosines[r, s]:.2f})" for r, s in pairs)

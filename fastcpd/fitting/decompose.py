@@ -8,10 +8,12 @@ import numpy as np
 
 from fastcpd import checks, solvers
 from fastcpd.constraints import Constraints
-from fastcpd.fitting.cautions import warn_if_degenerate, warn_if_unfinished
+from fastcpd.fitting.cautions import warn_if_degenerate, warn_if_unfinished, warn_if_unobserved
 from fastcpd.fitting.progress_bar import progress_bar
-from fastcpd.fitting.results import CPResult, Progress, outcome
+from fastcpd.fitting.results import CPResult, Progress, Setting, outcome
 from fastcpd.runtime.clock import stopwatch
+
+PROBLEMS: dict[str, type[solvers.Problem]] = {"gaussian": solvers.LeastSquares, "poisson": solvers.Poisson}
 
 
 def cp(
@@ -19,6 +21,9 @@ def cp(
     rank: int,
     *,
     constraints: Constraints = None,
+    observed: Any = None,
+    entry_weights: Any = None,
+    loss: Literal["gaussian", "poisson"] = "gaussian",
     init: Any = "auto",
     n_starts: int = 1,
     rng: int | np.random.Generator | None = 0,
@@ -28,16 +33,23 @@ def cp(
     callback: Callable[[Progress], object] | None = None,
     progress: bool | Literal["auto"] = "auto",
 ) -> CPResult:
-    """Minimise ‖tensor - model‖² over the CP models of one rank, by block coordinate descent.
+    """Minimise ‖tensor - model‖² + penalties over the CP models of one rank, by block coordinate descent.
 
     Parameters
     ----------
     tensor : array_like or sparse tensor
-        Two or more modes of finite real numbers. float32 is fitted in float32, all else in float64.
+        Two or more modes of real numbers. NaN and masked cells are missing. float32 is fitted
+        in float32, all else in float64.
     rank : int
         The number of components.
     constraints : constraint, list or dict, optional
-        `NonNegative()` for every mode, or a dict from mode (`...` for all) to constraints.
+        For every mode; or a dict from mode (a number, a dimension's name, or `...` for all) to either.
+    observed : array_like or "stored", optional
+        True where a value is known. "stored" makes the absent cells of a sparse tensor missing, not zero.
+    entry_weights : array_like, optional
+        What each cell's loss is multiplied by. 0 means missing.
+    loss : {"gaussian", "poisson"}
+        "poisson" is Σ model - tensor · log(model), for counts, with nonnegative factors.
     init : {"auto", "random", "svd"} or CP model
         The first start; any further ones are random. "auto" is a random start turned
         towards the data by two orthogonalised sweeps.
@@ -46,8 +58,8 @@ def cp(
     rng : int, numpy.random.Generator or None
         The source of randomness. None draws fresh entropy.
     tol : float
-        Stop when the objective moves by less than this share of itself per sweep. With 0,
-        run exactly `max_iter` sweeps.
+        Stop when the objective moves by less than this share of itself per sweep, or for
+        counts of their sum. With 0, run exactly `max_iter` sweeps.
     max_iter : int
         The most sweeps for each start.
     max_time : float, optional
@@ -68,6 +80,8 @@ def cp(
         If the sweeps run out before `tol` is met.
     DegeneracyWarning
         If two components cancel each other.
+    UnobservedWarning
+        If a slice has no known cell.
 
     Examples
     --------
@@ -79,12 +93,15 @@ def cp(
     n_starts, max_iter = checks.integer(n_starts, "n_starts", 1), checks.integer(max_iter, "max_iter", 0)
     tol, generator = checks.nonnegative_number(tol, "tol"), checks.generator(rng)
     seconds = math.inf if max_time is None else checks.nonnegative_number(max_time, "max_time")
+    checks.choice(loss, "loss", tuple(PROBLEMS))
     checks.choice(progress, "progress", ("auto", True, False))
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, not {type(callback).__name__}")
 
     with stopwatch() as clock:
-        problem = solvers.LeastSquares(tensor, rank, constraints)
+        problem = PROBLEMS[loss](tensor, rank, constraints, observed=observed, entry_weights=entry_weights)
+        if len(problem.unseen[0]) == problem.shape[0]:
+            raise ValueError("tensor has no known cell: every one is missing")
 
         def called_back(trace: solvers.Trace) -> str | None:
             return "callback" if callback and trace.objectives and callback(Progress.of(problem, trace)) else None
@@ -98,7 +115,7 @@ def cp(
             for number in range(n_starts):
                 update = solvers.revive(problem, solvers.block_update(problem), seed=int(generator.integers(1 << 62)))
                 trace = solvers.run(
-                    solvers.extrapolate(problem, update),
+                    solvers.rebalance(problem, solvers.extrapolate(problem, update)),
                     solvers.initial_state(problem, "random" if number else init, generator, rescale=max_iter > 0),
                     drawing(number) + rules,
                 )
@@ -106,7 +123,10 @@ def cp(
                 if trace.stop_reason == "callback" or clock.working >= seconds:
                     break
 
-    fit = CPResult(**vars(min(starts, key=lambda start: start.rel_error)), starts=tuple(starts))
+    setting = Setting(loss, problem.stacks, problem.data.stored, problem.data.hidden, problem.data.labels)
+    best = min(starts, key=lambda start: start[0])[1]
+    fit = CPResult(**vars(best), starts=tuple(start for _, start in starts), setting=setting)
+    warn_if_unobserved(problem, problem.modes(None))
     warn_if_unfinished(fit, tol)
     warn_if_degenerate(fit, problem)
     return fit

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastcpd.runtime.clock import Stopwatch
-from fastcpd.solvers import LeastSquares, Rule, Trace
+from fastcpd.solvers import Problem, Rule, Trace
 
 _DELAY = 1.0  # seconds that a fit must last before "auto" shows a bar
 
@@ -19,7 +19,7 @@ def _watched() -> bool:
 
 @contextlib.contextmanager
 def progress_bar(
-    progress: bool | str, problem: LeastSquares, max_iter: int, n_starts: int, clock: Stopwatch
+    progress: bool | str, problem: Problem, max_iter: int, n_starts: int, clock: Stopwatch
 ) -> Iterator[Callable[[int], list[Rule]]]:
     """Yield a function from a start's number to the rules that draw its progress."""
     if not (_watched() if progress == "auto" else progress):
@@ -36,7 +36,9 @@ def progress_bar(
 
             bar = stack.enter_context(tqdm(total=n_starts * max_iter, initial=done, unit="sweep", leave=False))
         if bar is not None and trace.objectives:
-            bar.set_postfix_str(f"relative error {problem.rel_error(trace.best.objective):.6g}", refresh=False)
+            best = trace.best.objective
+            status = f"relative error {problem.rel_error(best):.6g}" if problem.is_plain else f"objective {best:.9g}"
+            bar.set_postfix_str(status, refresh=False)
             bar.update(done - bar.n)
 
     with contextlib.ExitStack() as stack:

@@ -2,26 +2,31 @@
 
 import functools
 from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastcpd.models import CPModel
-from fastcpd.solvers import LeastSquares, State, Trace, to_model
-from fastcpd.solvers.normal_form import true_objective
+from fastcpd.constraints.assignment import Stacks
+from fastcpd.models import CPModel, TuckerModel
+from fastcpd.solvers import Problem, State, Trace, to_model
+from fastcpd.solvers.normal_form import appraise
+from fastcpd.tensors.observations import Labels
+
+Model = TypeVar("Model", CPModel, TuckerModel)
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class Start(Generic[Model]):
     """The outcome of one start.
 
     Attributes
     ----------
-    model : CPModel
-        With unit columns, and components by falling weight.
+    model : CPModel or TuckerModel
+        A CP model has components by falling size, and unit columns where the constraints ignore scale.
     rel_error : float
-        ‖X - model‖ / ‖X‖, from the true residual of `model`; 0 for zero data.
+        ‖X - model‖ / ‖X‖ over the known cells, unweighted, from the true residual of `model`; 0 for zero data.
     objective : float
-        ‖X - model‖².
+        The loss plus the penalties.
     n_iter : int
         Sweeps run.
     stop_reason : {"converged", "max_iter", "max_time", "callback"}
@@ -29,7 +34,7 @@ class Start:
         The best objective so far, after each sweep.
     """
 
-    model: CPModel = field(repr=False)
+    model: Model = field(repr=False)
     rel_error: float
     objective: float
     n_iter: int
@@ -47,24 +52,56 @@ class Start:
         return 1 - self.rel_error * self.rel_error
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class CPResult(Start):
-    """A fit: the `Start` with the lowest error, and every start in `starts`."""
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """What later calls need to know of how a fit was made.
 
-    starts: tuple[Start, ...]
+    Attributes
+    ----------
+    loss : str
+    constraints : tuple
+        A tuple of constraints for each mode.
+    stored, hidden, labels
+        As in `Observations`.
+    """
+
+    loss: str
+    constraints: Stacks
+    stored: bool
+    hidden: np.ndarray | None = field(repr=False)
+    labels: Labels | None = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Start[Model]):
+    """A fit: the `Start` with the lowest objective, and every start in `starts`."""
+
+    starts: tuple[Start[Model], ...]
+    setting: Setting
 
     def __repr__(self) -> str:
-        shape = tuple(map(len, self.model.factors))
+        shape, ranks = tuple(map(len, self.model.factors)), self.model[0].shape
+        size = f"rank={ranks[0]}" if len(ranks) == 1 else f"ranks={ranks}"
         return (
-            f"CPResult(shape={shape}, rank={len(self.model.weights)}, rel_error={self.rel_error:.6g}, "
+            f"{type(self).__name__}(shape={shape}, {size}, rel_error={self.rel_error:.6g}, "
             f"n_iter={self.n_iter}, stop_reason={self.stop_reason!r})"
         )
 
 
-def outcome(problem: LeastSquares, trace: Trace) -> Start:
-    """Report a finished run."""
+@dataclass(frozen=True, eq=False, repr=False)
+class CPResult(Result[CPModel]):
+    """What `cp` returns."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TuckerResult(Result[TuckerModel]):
+    """What `tucker` returns."""
+
+
+def outcome(problem: Problem, trace: Trace) -> tuple[float, Start]:
+    """Report a finished run, after its objective in the problem's units, where it cannot overflow."""
     model = to_model(problem, trace.best)
-    objective = true_objective(problem, model)
+    objective, rel_error = appraise(problem, model)
     # Sweeps were scored with more rounding, so the last best gets its true value.
     history = np.minimum.accumulate(np.array(trace.objectives))
     history = np.where(history == trace.best.objective, objective, np.maximum(history, objective))
@@ -72,7 +109,7 @@ def outcome(problem: LeastSquares, trace: Trace) -> Start:
         history = history / problem.scale / problem.scale
     history.setflags(write=False)
     in_data_units = objective / problem.scale / problem.scale
-    return Start(model, problem.rel_error(objective), in_data_units, len(history), str(trace.stop_reason), history)
+    return objective, Start(model, rel_error, in_data_units, len(history), str(trace.stop_reason), history)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,18 +117,29 @@ class Progress:
     """What a callback is given: the best point after `n_iter` sweeps of the current start."""
 
     n_iter: int
-    rel_error: float
     objective: float
-    _problem: LeastSquares = field(repr=False)
+    _problem: Problem = field(repr=False)
     _state: State = field(repr=False)
 
     @classmethod
-    def of(cls, problem: LeastSquares, trace: Trace) -> "Progress":
-        objective = trace.best.objective
-        in_data_units = objective / problem.scale / problem.scale
-        return cls(len(trace.objectives), problem.rel_error(objective), in_data_units, problem, trace.best)
+    def of(cls, problem: Problem, trace: Trace) -> "Progress":
+        return cls(len(trace.objectives), trace.best.objective / problem.scale / problem.scale, problem, trace.best)
+
+    @functools.cached_property
+    def rel_error(self) -> float:
+        """With penalties, weights or counts, asking costs a pass over the data."""
+        problem, state = self._problem, self._state
+        plain = problem.is_plain
+        return problem.rel_error(state.objective if plain else problem.unweighted.squared_residual(state.factors))
 
     @functools.cached_property
     def model(self) -> CPModel:
         """The model, built when first asked for. It is the callback's to keep."""
         return to_model(self._problem, self._state)
+
+
+def checked_fit(fit: Any) -> CPResult:
+    """Refuse anything but the result of `cp`."""
+    if not isinstance(fit, CPResult):
+        raise TypeError(f"fit must be the result of cp, not {type(fit).__name__}")
+    return fit

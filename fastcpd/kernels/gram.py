@@ -1,9 +1,12 @@
 """A factor's Gram matrix, and the extrapolated factor with its own. BLAS's threads would fight with Numba's."""
 
+from typing import Any
+
 import numpy as np
 from numba import uintp
 
 from fastcpd.kernels.bands import BAND, band_starts, load_column, parts_for_bands, read_band
+from fastcpd.kernels.terms import HELD, unconstrained
 from fastcpd.runtime.jit import Kernel
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import total
@@ -11,16 +14,18 @@ from fastcpd.runtime.simd import total
 
 @Kernel
 def _gram(
-    part: int, parts: int, space: np.ndarray, lower: np.ndarray, new: np.ndarray, old: np.ndarray, beta: float,
-    pushed: np.ndarray, grams: np.ndarray,
+    part: int, parts: int, space: np.ndarray, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray,
+    beta: float, pushed: np.ndarray, grams: np.ndarray,
 ) -> None:  # fmt: skip
     """Sum the Gram matrix of `new` or, if `pushed` has rows, fill them and sum theirs."""
     band, rank = scratch_of(space, part), new.shape[1]
     for row in band_starts(len(new), part, parts):
         for i in range(row, min(row + BAND, len(pushed))):
             for r in range(rank):
-                at = uintp(i), uintp(r)
-                pushed[at] = max(new[at] + beta * (new[at] - old[at]), lower[at[1]])
+                at, term = (uintp(i), uintp(r)), terms[uintp(r)]
+                further = new[at] + beta * (new[at] - old[at])
+                further = min(max(further, kept * new[at] if kept else term.lower), term.upper)
+                pushed[at] = further if (new[at] != 0) & (term.form != HELD) else new[at]
         read_band(as_input(pushed) if len(pushed) else new, row, rank, band, 0)
         for r in range(rank):
             column = load_column(band, r * BAND)
@@ -32,24 +37,28 @@ def _gram(
 
 
 class Grams:
-    """Gram matrices, in float64, for read-only factors of one shape whose columns have lower bounds."""
+    """Gram matrices, in float64, for read-only factors of one shape."""
 
-    def __init__(self, rows: int, lower: np.ndarray, dtype: np.dtype) -> None:
-        rank = len(lower)
+    def __init__(self, rows: int, rank: int, dtype: np.dtype) -> None:
         parts = parts_for_bands(rows, rank, 1)
-        self._shape, self._nothing = (parts, rank, rank), np.empty((0, rank), dtype)
-        self._kernel = _gram.bind(parts, workspace(parts, rank * BAND, np.dtype(np.float64)), lower)
+        self._shape, self._nothing, self._no_terms = (parts, rank, rank), np.empty((0, rank), dtype), unconstrained(0)
+        self._kernel = _gram.bind(parts, workspace(parts, rank * BAND, np.dtype(np.float64)))
 
-    def _run(self, new: np.ndarray, old: np.ndarray, beta: float, pushed: np.ndarray) -> np.ndarray:
+    def _run(self, *arguments: Any) -> np.ndarray:
         grams = np.zeros(self._shape)
-        self._kernel(new, old, beta, pushed, grams)
+        self._kernel(*arguments, grams)
         return grams[0] if len(grams) == 1 else grams.sum(axis=0)
 
     def of(self, factor: np.ndarray) -> np.ndarray:
         """AᵀA."""
-        return self._run(factor, factor, 0.0, self._nothing)
+        return self._run(self._no_terms, 0.0, factor, factor, 0.0, self._nothing)
 
-    def overshoot(self, new: np.ndarray, old: np.ndarray, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        """new + beta (new - old), held above the bounds, and its Gram matrix."""
+    def overshoot(
+        self, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """new + beta (new - old), within the bounds, and its Gram matrix.
+
+        Zeros and held columns stay. With `kept`, no entry falls below that share of itself.
+        """
         pushed = np.empty(new.shape, new.dtype)
-        return pushed, self._run(new, old, beta, pushed)
+        return pushed, self._run(terms, kept, new, old, beta, pushed)

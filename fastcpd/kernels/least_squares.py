@@ -1,6 +1,7 @@
-"""Minimise a H aᵀ - 2 m aᵀ for every row a of a factor, where H is a Gram matrix and m a row of an MTTKRP.
+"""Minimise a H aᵀ - 2 m aᵀ for every row a of a factor, with bounds, L1 and ridge on its entries.
 
-A solver takes (H, MTTKRP, old factor) to (new factor, new sum of the objective), and never raises the sum.
+H is a Gram matrix, shared or the row's own, and m a row of an MTTKRP. A solver takes
+(H, MTTKRP, old factor) to (new factor, new sum without penalties), and never raises the penalised sum.
 """
 
 import math
@@ -8,126 +9,212 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import uintp
 
 from fastcpd.kernels.bands import BAND, band_starts, load_column, parts_for_bands, read_band, splat_column, write_band
+from fastcpd.kernels.symmetric import cholesky, entry, inlined, packed_size, set_entry
+from fastcpd.kernels.terms import HELD
 from fastcpd.runtime.jit import Kernel, helper
+from fastcpd.runtime.lanewise import if_above
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
-from fastcpd.runtime.simd import maximum, store, total
+from fastcpd.runtime.simd import store, total
 
-Solver = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, float]]
-_SETTLED = 1e-3  # HALS leaves a band when a cycle gains this share of what the first one did
+Solver = Callable[..., tuple[np.ndarray, float]]
+SETTLED = 1e-3  # cycles end when one gains this share of what the first did
+
+# A band holds `rank` columns of each of these, and then any matrices of its own.
+_FACTOR, _MTTKRP, _STEP, _FLOOR, _SECTIONS = range(5)
+
+
+@inlined
+def _column(band: np.ndarray, rank: int, section: int, r: int) -> Any:
+    return load_column(band, (section * rank + r) * BAND)
+
+
+@inlined
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    return if_above(low, x, low, if_above(x, high, high, x))
 
 
 @helper
-def _minus_columns(value: Any, matrix: np.ndarray, row: int, span: tuple[int, int], band: np.ndarray, at: int) -> Any:
-    """value - sum over s in `span` of matrix[row, s] * column s of `band[at:]`."""
+def _minus_columns(value: Any, matrix: Any, row: int, span: tuple[int, int], band: np.ndarray, at: int) -> Any:
+    """value - sum over s in `span` of matrix[row, s] * column s of `band[at:]`. A matrix is (array, top)."""
     for s in range(span[0], span[1]):
-        value -= splat_column(band, matrix[uintp(row), uintp(s)]) * load_column(band, at + s * BAND)
+        value -= entry(matrix[0], matrix[1], row, s) * load_column(band, at + s * BAND)
     return value
 
 
 @helper
-def _objective(gram: np.ndarray, band: np.ndarray) -> float:
-    """The sum over a band that holds the factor's columns and then the MTTKRP's."""
-    rank, result = len(gram), 0.0
+def _slope(gram: Any, terms: np.ndarray, band: np.ndarray, r: int) -> Any:
+    """Half the descent of the smooth part, along column r."""
+    rank = len(terms)
+    target = _column(band, rank, _MTTKRP, r) - terms[r].ridge * _column(band, rank, _FACTOR, r)
+    return _minus_columns(target, gram, r, (0, rank), band, 0)
+
+
+@helper
+def _objective(gram: Any, rank: int, band: np.ndarray) -> float:
+    result = 0.0
     for r in range(rank):
-        column = load_column(band, r * BAND)
-        half = load_column(band, (rank + r) * BAND) - splat_column(band, gram[r, r] / 2) * column
+        column = _column(band, rank, _FACTOR, r)
+        half = _column(band, rank, _MTTKRP, r) - 0.5 * entry(gram[0], gram[1], r, r) * column
         result -= 2 * total(column * _minus_columns(half, gram, r, (0, r), band, 0))
     return result
 
 
 @helper
-def _cholesky(gram: np.ndarray, noise: float, out: np.ndarray, top: int) -> None:
-    """Write L and Lᵀ to the triangles of `out[top:]`, with the reciprocal of their diagonal between.
-
-    A column that depends on earlier ones gets zeros, so that a solve leaves it as it was.
-    """
-    for r in range(len(gram)):
-        for s in range(r + 1):
-            value = gram[r, s]
-            for k in range(s):
-                value -= out[uintp(top + r), uintp(k)] * out[uintp(top + s), uintp(k)]
-            if s < r:
-                out[top + r, s] = out[top + s, r] = value * out[top + s, s]
-            else:
-                out[top + r, r] = 1 / math.sqrt(value) if value > noise * gram[r, r] else 0
+def _face(terms: np.ndarray, band: np.ndarray, r: int) -> tuple[Any, Any]:
+    """The limits within which the objective is quadratic: the bounds and, under L1, zero."""
+    column, low = _column(band, len(terms), _FACTOR, r), _column(band, len(terms), _FLOOR, r)
+    high = splat_column(band, terms[r].upper)
+    if terms[r].l1 > 0:
+        return if_above(0.0, column, low, _clip(0.0, low, high)), if_above(column, 0.0, high, _clip(0.0, low, high))
+    return low, high
 
 
 @helper
-def _newton(gram: np.ndarray, triangles: np.ndarray, top: int, lower: np.ndarray, band: np.ndarray) -> None:
-    """Move each row to the free minimiser, or as far towards it as the bounds allow."""
-    rank = len(gram)
-    step_at = 2 * rank * BAND
+def _newton(gram: Any, triangles: Any, terms: np.ndarray, band: np.ndarray, bounded: bool) -> None:
+    """Move each row to the minimiser of its quadratic, or as far towards it as its face allows."""
+    rank = len(terms)
+    step_at = _STEP * rank * BAND
     for r in range(rank):
-        value = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
-        value = _minus_columns(value, triangles, top + r, (0, r), band, step_at)
-        store(band, step_at + r * BAND, value * splat_column(band, triangles[top + r, r]))
-    overshoot = one = splat_column(band, 1)
+        pull = if_above(_column(band, rank, _FACTOR, r), 0.0, terms[r].l1 / 2, -terms[r].l1 / 2)
+        value = _minus_columns(_slope(gram, terms, band, r) - pull, triangles, r, (0, r), band, step_at)
+        store(band, step_at + r * BAND, value * entry(triangles[0], triangles[1], r, r))
+    overshoot = splat_column(band, 1)
     for r in range(rank - 1, -1, -1):
-        value = _minus_columns(load_column(band, step_at + r * BAND), triangles, top + r, (r + 1, rank), band, step_at)
-        step = value * splat_column(band, triangles[top + r, r])
+        value = _minus_columns(_column(band, rank, _STEP, r), triangles, r, (r + 1, rank), band, step_at)
+        step = value * entry(triangles[0], triangles[1], r, r)
         store(band, step_at + r * BAND, step)
-        if lower[r] > -math.inf:  # at the bound this is infinite for a step out, and NaN for none
-            room = load_column(band, r * BAND) - splat_column(band, lower[r])
-            overshoot = maximum(overshoot, (splat_column(band, 0) - step) / room)
-    fraction = one / overshoot
+        if bounded:  # at a limit this is infinite for a step out, and NaN for none
+            column, (low, high) = _column(band, rank, _FACTOR, r), _face(terms, band, r)
+            share = if_above(step, 0.0, step, 0.0 - step) / if_above(step, 0.0, high - column, column - low)
+            overshoot = if_above(share, overshoot, share, overshoot)
+    fraction = 1.0 / overshoot
     for r in range(rank):
-        moved = load_column(band, r * BAND) + fraction * load_column(band, step_at + r * BAND)
-        store(band, r * BAND, maximum(moved, splat_column(band, lower[r])))
+        store(band, r * BAND, _column(band, rank, _FACTOR, r) + fraction * _column(band, rank, _STEP, r))
 
 
 @helper
-def _hals(gram: np.ndarray, lower: np.ndarray, band: np.ndarray) -> float:
+def _hals(gram: Any, terms: np.ndarray, band: np.ndarray) -> float:
     """Minimise over each column in turn. Returns about what that gained."""
-    rank, gain = len(gram), 0.0
+    rank, gain = len(terms), 0.0
     for r in range(rank):
-        if gram[r, r] > 0:  # else the component is zero in another mode
-            column = load_column(band, r * BAND)
-            slope = _minus_columns(load_column(band, (rank + r) * BAND), gram, r, (0, rank), band, 0)
-            moved = maximum(column + slope * splat_column(band, 1 / gram[r, r]), splat_column(band, lower[r]))
+        if terms[r].form != HELD:
+            column, curvature = _column(band, rank, _FACTOR, r), entry(gram[0], gram[1], r, r) + terms[r].ridge
+            reach = 1.0 / curvature  # infinite where the data say nothing of an entry
+            moved = column + _slope(gram, terms, band, r) * if_above(curvature, 1e-300, reach, 0.0)
+            if terms[r].l1 > 0:
+                moved -= _clip(moved, -terms[r].l1 / 2 * reach, terms[r].l1 / 2 * reach)
+            moved = _clip(moved, _column(band, rank, _FLOOR, r), terms[r].upper)
             store(band, r * BAND, moved)
-            gain += total((moved - column) * slope)
+            gain += total((moved - column) * (moved - column) * curvature)
     return gain
 
 
+@helper
+def _settle(gram: Any, terms: np.ndarray, band: np.ndarray, cycles: int) -> None:
+    enough = 0.0
+    for cycle in range(cycles):
+        gain = _hals(gram, terms, band)
+        if cycle == 0:
+            enough = SETTLED * gain
+        if gain <= enough:
+            break
+
+
+@helper
+def _read(terms: np.ndarray, old: np.ndarray, mttkrp: np.ndarray, row: int, band: np.ndarray) -> None:
+    rank = len(terms)
+    read_band(old, row, rank, band, 0)
+    read_band(as_input(mttkrp), row, rank, band, _MTTKRP * rank * BAND)
+    for r in range(rank):
+        store(band, (_FLOOR * rank + r) * BAND, splat_column(band, terms[r].lower))
+
+
 @Kernel
-def _minimise(
+def _with_one_gram(
     part: int, parts: int, sums: np.ndarray, space: np.ndarray, triangles: np.ndarray, noise: float,
-    lower: np.ndarray, cycles: int, gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
+    terms: np.ndarray, cycles: int, gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, new: np.ndarray,
 ) -> None:  # fmt: skip
-    band, rank, result = scratch_of(space, part), len(gram), 0.0
-    _cholesky(gram, noise, triangles, part * rank)
+    band, rank, result = scratch_of(space, part), len(terms), 0.0
+    matrix, top = (gram, np.intp(0)), part * rank
+    for r in range(rank):
+        triangles[top + r, r] = 0 if terms[r].form == HELD else gram[r, r] + terms[r].ridge
+    cholesky(gram, 0, rank, noise, triangles, top)
     for row in band_starts(len(old), part, parts):
-        read_band(old, row, rank, band, 0)
-        read_band(as_input(mttkrp), row, rank, band, rank * BAND)
-        _newton(gram, triangles, part * rank, lower, band)
-        enough = 0.0
-        for cycle in range(cycles):
-            gain = _hals(gram, lower, band)
-            if cycle == 0:
-                enough = _SETTLED * gain
-            if gain <= enough:
-                break
+        _read(terms, old, mttkrp, row, band)
+        _newton(matrix, (triangles, top), terms, band, cycles > 0)
+        _settle(matrix, terms, band, cycles)
         write_band(band, row, new)
-        result += _objective(gram, band)
+        result += _objective(matrix, rank, band)
     sums[part] = result
 
 
-def solver(rows: int, lower: np.ndarray, noise: float, cycles: int) -> Solver:
-    """A Newton step, which is exact for rows that meet no bound, then up to `cycles` cycles of HALS.
+@Kernel
+def _with_own_grams(
+    part: int, parts: int, sums: np.ndarray, space: np.ndarray, noise: float, terms: np.ndarray, cycles: int,
+    grams: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, floor: np.ndarray, new: np.ndarray,
+) -> None:  # fmt: skip
+    band, rank, result = scratch_of(space, part), len(terms), 0.0
+    size = rank * (rank + 1) // 2
+    matrix, top = (band, _SECTIONS * rank * BAND), (_SECTIONS * rank + size) * BAND
+    for row in band_starts(len(old), part, parts):
+        _read(terms, old, mttkrp, row, band)
+        read_band(as_input(grams), row, size, band, matrix[1])
+        if len(floor):
+            read_band(as_input(floor), row, rank, band, _FLOOR * rank * BAND)
+        _settle(matrix, terms, band, min(cycles, 2))
+        # With a factorisation of its own, a row can hold just those entries that are at a limit.
+        for r in range(rank):
+            column, (low, high) = _column(band, rank, _FACTOR, r), _face(terms, band, r)
+            damping = 0.0 if terms[r].form == HELD else 1 + noise  # so that a row with too few cells moves least
+            diagonal = (entry(band, matrix[1], r, r) + terms[r].ridge) * damping
+            set_entry(band, top, r, r, if_above(column, low, if_above(high, column, diagonal, 0.0), 0.0))
+        cholesky(band, matrix[1], rank, noise / 4, band, top)
+        _newton(matrix, (band, top), terms, band, cycles > 0)
+        _settle(matrix, terms, band, cycles)
+        write_band(band, row, new)
+        result += _objective(matrix, rank, band)
+    sums[part] = result
+
+
+def _needed(cycles: int, terms: np.ndarray) -> int:
+    """Where no entry has a limit, the Newton step is exact."""
+    return cycles if any(low > -math.inf or high < math.inf or l1 for low, high, l1, *_ in terms.tolist()) else 0
+
+
+def shared_gram_solver(rows: int, terms: np.ndarray, noise: float, cycles: int) -> Solver:
+    """A Newton step, which is exact for rows that meet no limit, then up to `cycles` cycles of HALS.
 
     `noise` is the relative size below which a pivot counts as zero.
     """
-    rank = len(lower)
+    rank, cycles = len(terms), _needed(cycles, terms)
     parts = parts_for_bands(rows, rank, 3 + cycles / 2)
     sums, triangles = np.empty(parts), np.empty((parts * rank, rank))
-    kernel = _minimise.bind(parts, sums, workspace(parts, 3 * rank * BAND, sums.dtype), triangles, noise, lower, cycles)
+    space = workspace(parts, _SECTIONS * rank * BAND, sums.dtype)
+    kernel = _with_one_gram.bind(parts, sums, space, triangles, noise, terms, cycles)
 
     def solve(gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, float]:
         new = np.empty(old.shape, old.dtype)
         kernel(gram, mttkrp, old, new)
+        return new, sum(sums.tolist())
+
+    return solve
+
+
+def row_gram_solver(rows: int, terms: np.ndarray, noise: float, cycles: int) -> Solver:
+    """The same for packed Gram matrices, of all `rows` or of some. A `floor` replaces the lower bounds."""
+    rank, cycles = len(terms), _needed(cycles, terms)
+    parts = parts_for_bands(rows, rank, 12 + rank / 6 + cycles)
+    sums, no_floor = np.empty(parts), np.empty((0, rank))
+    space = workspace(parts, (_SECTIONS * rank + 2 * packed_size(rank)) * BAND, sums.dtype)
+    kernel = _with_own_grams.bind(parts, sums, space, noise, terms, cycles)
+
+    def solve(
+        grams: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, floor: np.ndarray = no_floor
+    ) -> tuple[np.ndarray, float]:
+        new = np.empty(old.shape, old.dtype)
+        kernel(grams, mttkrp, old, floor, new)
         return new, sum(sums.tolist())
 
     return solve

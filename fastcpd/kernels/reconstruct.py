@@ -64,16 +64,20 @@ def _store(
 
 
 @helper
-def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, count: int, ahead: int) -> float:
-    """Of one row of a block, which is short enough to sum in the data's own precision."""
+def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, count: int, weights_at: int) -> float:
+    """Of one row of a block, which is short enough to sum in the data's own precision.
+
+    Unless `weights_at` is negative, weights stand there in the model's array.
+    """
     step, squares, rest = 2 * lanes_of(model), _splat_pair(model, 0), 0.0
     whole = count - count % step
     for c in range(0, whole, step):
-        prefetch(data, start + c + ahead)
+        prefetch(data, start + c + _COMPARE_AHEAD)
         difference = _load_pair(data, start + c) - _load_pair(model, at + c)
-        squares += difference * difference
+        squares += difference * (difference if weights_at < 0 else difference * _load_pair(model, weights_at + c))
     for c in range(whole, count):
-        rest += float64(data[uintp(start + c)] - model[uintp(at + c)]) ** 2
+        miss = float64(data[uintp(start + c)] - model[uintp(at + c)])
+        rest += miss * (miss if weights_at < 0 else miss * model[uintp(weights_at + c)])
     return total(squares) + rest
 
 
@@ -81,7 +85,7 @@ def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, 
 def _compare(
     part: int, parts: int, grids: np.ndarray, chunks: np.ndarray, lines: np.ndarray, stacked: np.ndarray,
     modes: np.ndarray, panel: np.ndarray, space: np.ndarray, values: np.ndarray, axes: Any, scale: float,
-    totals: np.ndarray,
+    weights: Any, weight_axes: Any, totals: np.ndarray,
 ) -> None:  # fmt: skip
     grid, scratch = grids[0], scratch_of(space, part)
     first, stop = share(grid.blocks, part, parts)
@@ -96,7 +100,11 @@ def _compare(
             if axes is not None:
                 read_runs((values, axes, scale), (start, 0), 1, columns, (scratch, grid.spare_at, 0))
                 start = grid.spare_at
-            result += _squared_distance(data, start, scratch, i * stride, columns, _COMPARE_AHEAD)
+            if weights is not None:
+                staged = scratch, grid.spare_at + columns, 0
+                read_runs((weights, weight_axes, 1.0), (at + i * grid.length, 0), 1, columns, staged)
+            weights_at = -1 if weights is None else grid.spare_at + columns
+            result += _squared_distance(data, start, scratch, i * stride, columns, weights_at)
     totals[part] = result
 
 
@@ -113,7 +121,7 @@ def _plan(shape: tuple[int, ...], rank: int, dtype: np.dtype, itemsize: int) -> 
     block_rows = even_step(rows, max(24, 24 * KIB // (widest * dtype.itemsize)), 12)
     blocks, spare_at = -(-rows // block_rows) * (len(chunks) - 1), block_rows * widest
     grid = np.array([(rank, rows, length, block_rows, blocks, spare_at)], _GRID)
-    scratch = spare_at + max(widest, rows_scratch(block_rows, rank, dtype))
+    scratch = spare_at + max(2 * widest, rows_scratch(block_rows, rank, dtype))
     return split, scratch, (grid, np.array(chunks), block_lines(block_rows, widest, length, itemsize))
 
 
@@ -132,9 +140,9 @@ def reconstruct(factors: Sequence[np.ndarray], out: np.ndarray) -> None:
     _store(parts, *arguments, out)
 
 
-def squared_residual(source: Source, factors: Sequence[np.ndarray]) -> float:
-    """The squared distance from the tensor to the model, summed in float64."""
+def squared_residual(source: Source, factors: Sequence[np.ndarray], weights: Source | None = None) -> float:
+    """The squared distance from the tensor to the model, each cell times its weight, summed in float64."""
     parts, arguments = _arguments(factors, source.values.itemsize)
     totals = np.empty(parts)
-    _compare(parts, *arguments, *source, totals)
+    _compare(parts, *arguments, *source, *(weights.staged()[:2] if weights else (None, None)), totals)
     return sum(totals.tolist())

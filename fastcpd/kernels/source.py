@@ -8,8 +8,12 @@ from numba.extending import intrinsic
 from numpy.lib.stride_tricks import as_strided
 
 from fastcpd.runtime.jit import helper
+from fastcpd.runtime.lanewise import if_number
 from fastcpd.runtime.memory import read_only
 from fastcpd.runtime.simd import lanes_of, load_as, splat, store
+
+# What is read of each cell: its value; the same with 0 for NaN; or 1, with 0 for NaN.
+AS_IS, FILLED, KNOWN = range(3)
 
 
 class Source(NamedTuple):
@@ -17,7 +21,7 @@ class Source(NamedTuple):
 
     `axes` is None where `values` can be used as it is. Otherwise kernels stage it a block at
     a time with `read_runs`, and `axes` holds (length, stride) pairs from the fastest axis to
-    the slowest, after a first row (0, offset of the first element).
+    the slowest, after a first row (reading, offset of the first element).
     """
 
     values: np.ndarray
@@ -25,13 +29,13 @@ class Source(NamedTuple):
     scale: float = 1.0
 
     @classmethod
-    def of(cls, array: np.ndarray, dtype: np.dtype, scale: float = 1.0) -> "Source":
+    def of(cls, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> "Source":
         """Read `array` as `dtype`. Its strides must be whole elements."""
-        if array.flags.c_contiguous and array.dtype == dtype and scale == 1:
+        if array.flags.c_contiguous and array.dtype == dtype and scale == 1 and reading == AS_IS:
             return cls(read_only(array), None)
         values, origin = flat_memory(array.view(np.uint8) if array.dtype == bool else array)
         axes = merged_axes(array)
-        return cls(values, np.array([(0, origin), *reversed(axes)], np.intp), scale)
+        return cls(values, np.array([(reading, origin), *reversed(axes)], np.intp), scale)
 
     def staged(self) -> "Source":
         """The same tensor, to be copied block by block even if it could be read directly."""
@@ -65,15 +69,20 @@ def readable(_: Any, values: Any, axes: Any, stage: Any) -> Any:
 
 
 @helper
-def _read(values: np.ndarray, offset: int, stride: int, scale: float, count: int, out: np.ndarray, at: int) -> None:
-    step = lanes_of(out)
+def _read(source: Any, offset: int, stride: int, count: int, out: np.ndarray, at: int) -> None:
+    values, axes, scale = source
+    step, reading = lanes_of(out), axes[0, 0]
     if stride == 1 and count >= step:
         for i in range(0, count, step):
             start = min(i, count - step)  # the last vector overlaps the one before
-            store(out, at + start, load_as(out, values, offset + start) * splat(out, scale))
+            cells = load_as(out, values, offset + start) * scale
+            if reading != AS_IS:
+                cells = if_number(cells, cells if reading == FILLED else splat(out, 1))
+            store(out, at + start, cells)
     else:
         for i in range(count):
-            out[uintp(at + i)] = values[uintp(offset + i * stride)] * scale
+            cell = values[uintp(offset + i * stride)] * scale
+            out[uintp(at + i)] = cell if reading == AS_IS else if_number(cell, cell if reading == FILLED else 1.0)
 
 
 @helper
@@ -82,7 +91,7 @@ def read_runs(source: Any, spacing: tuple[int, int], runs: int, count: int, targ
 
     `spacing` is the C-order position of the first run, and the distance between runs.
     """
-    values, axes, scale = source
+    axes = source[1]
     first, distance = spacing
     out, out_at, gap = target
     origin, length, stride = axes[0, 1], axes[1, 0], axes[1, 1]
@@ -98,6 +107,6 @@ def read_runs(source: Any, spacing: tuple[int, int], runs: int, count: int, targ
                 rest //= axes[axis, 0]
             if len(axes) > 2:
                 run = min(run, length - start % length)
-            _read(values, offset + rest * axes[-1, 1], stride, scale, run, out, at)
+            _read(source, offset + rest * axes[-1, 1], stride, run, out, at)
             start += run
             at += run

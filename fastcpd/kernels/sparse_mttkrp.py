@@ -67,8 +67,8 @@ def _fill(
 class Table:
     """The factors as the kernel reads them."""
 
-    def __init__(self, height: int, rank: int, dtype: np.dtype) -> None:
-        self.rank, self.edges = rank, strip_edges(rank, dtype)
+    def __init__(self, height: int, rank: int, dtype: np.dtype, edges: np.ndarray | None = None) -> None:
+        self.rank, self.edges = rank, strip_edges(rank, dtype) if edges is None else edges
         self.values = aligned_empty(height * int(self.edges[-1]), dtype)
 
     def fill(self, first_row: int, factor: np.ndarray, rows: np.ndarray) -> None:
@@ -130,9 +130,11 @@ def _mttkrp(
             begin = end
 
 
-def even_cuts(starts: np.ndarray, parts: int) -> np.ndarray:
+def even_cuts(starts: np.ndarray, parts: int, row_cost: int = _ROW_COST) -> np.ndarray:
     """Equal shares of the work. A part owns the rows that start in it, however far they reach."""
-    work = starts + _ROW_COST * np.arange(len(starts))
+    if parts == 1:
+        return np.array([(0, starts[0]), (len(starts) - 1, starts[-1])])
+    work = starts - starts[0] + row_cost * np.arange(len(starts))
     marks = np.arange(parts + 1) * work[-1] // parts
     rows = np.searchsorted(work, marks)
     return np.stack([rows, np.maximum(starts[rows] - (work[rows] - marks), starts[np.maximum(rows - 1, 0)])], axis=1)

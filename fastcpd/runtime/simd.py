@@ -4,14 +4,12 @@ LLVM maps a vector onto whatever the processor has (SSE, AVX2, AVX-512, NEON). O
 elements of a C-contiguous array, and are checked only under `NUMBA_BOUNDSCHECK=1`.
 """
 
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, models, register_model
 
 from fastcpd.runtime.target import VECTOR_BYTES
 
@@ -187,12 +185,6 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def maximum(_: Any, x: Any, y: Any) -> Any:
-    """The larger of each pair of lanes, or `x` where either is NaN."""
-    return x(x, y), lambda _, builder, __, args: builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
-
-
-@intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes, added by halves."""
 
@@ -204,24 +196,3 @@ def total(_: Any, vector: Any) -> Any:
         return builder.extract_element(value, _I32(0))
 
     return vector.dtype(vector), emit
-
-
-def _define(operation: Callable[..., Any], instruction: str) -> None:
-    @type_callable(operation)
-    def typer(_: Any) -> Any:
-        return lambda x, y: x if isinstance(x, Vector) and x == y else None
-
-    @lower_builtin(operation, Vector, Vector)
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return getattr(builder, instruction)(*args, flags=("contract",))
-
-
-for _operation, _instruction in {
-    operator.add: "fadd",
-    operator.iadd: "fadd",
-    operator.sub: "fsub",
-    operator.isub: "fsub",
-    operator.mul: "fmul",
-    operator.truediv: "fdiv",
-}.items():
-    _define(_operation, _instruction)

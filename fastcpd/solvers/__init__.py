@@ -10,9 +10,12 @@ Examples
 True
 """
 
+from fastcpd.solvers.balance import rebalance
 from fastcpd.solvers.driver import Rule, Trace, run
+from fastcpd.solvers.least_squares import Block, LeastSquares
 from fastcpd.solvers.normal_form import to_model
-from fastcpd.solvers.problem import Block, LeastSquares
+from fastcpd.solvers.poisson import Poisson
+from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.revival import revive
 from fastcpd.solvers.starts import initial_state
 from fastcpd.solvers.state import BlockStep, State, Step
@@ -24,6 +27,8 @@ __all__ = [
     "Block",
     "BlockStep",
     "LeastSquares",
+    "Poisson",
+    "Problem",
     "Rule",
     "State",
     "Step",
@@ -33,6 +38,7 @@ __all__ = [
     "converged",
     "extrapolate",
     "initial_state",
+    "rebalance",
     "revive",
     "run",
     "sweep",

@@ -1,17 +1,17 @@
 """Turn a state into the model that users get."""
 
-import math
-
 import numpy as np
 
+from fastcpd.constraints.assignment import column_squares
+from fastcpd.kernels.terms import TOP_K
 from fastcpd.models import CPModel
-from fastcpd.solvers.problem import LeastSquares
+from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import Factors, State, seal
 
 
 def column_norms(factors: Factors) -> np.ndarray:
     """The norm of each column of each factor, in float64."""
-    return np.sqrt([np.einsum("ir,ir->r", factor, factor, dtype=np.float64) for factor in factors])
+    return np.sqrt(list(map(column_squares, factors)))
 
 
 def reciprocal(norms: np.ndarray) -> np.ndarray:
@@ -29,42 +29,63 @@ def balance_signs(signs: np.ndarray, free: np.ndarray, product: np.ndarray | flo
     signs[free.argmax(axis=0), np.arange(signs.shape[1])] *= product * signs.prod(axis=0)
 
 
-def _by_weight(weights: np.ndarray, free: np.ndarray) -> np.ndarray:
+def _by_size(sizes: np.ndarray, kinds: list[tuple]) -> np.ndarray:
     """Sort each group of components with the same constraints, among the places that the group has."""
-    places, members = np.lexsort(free), np.lexsort((-weights, *free))
+    numbers: dict[tuple, int] = {}
+    groups = np.array([numbers.setdefault(kind, len(numbers)) for kind in kinds])
+    places, members = np.lexsort([groups]), np.lexsort((-sizes, groups))
     return members[np.argsort(places)]
 
 
-def to_model(problem: LeastSquares, state: State) -> CPModel:
-    """The state's model in the data's units, with unit columns and components by falling weight.
+def _stand_in(rows: int, term: np.void) -> np.ndarray:
+    """A unit column that meets the constraints of a zero one."""
+    count = int(term["amount"]) if term["form"] == TOP_K else rows
+    return (np.arange(rows) < count) * count**-0.5 * (1 if term["upper"] else -1)
 
-    A component's largest entry is made positive in each unconstrained mode but the first,
+
+def to_model(problem: Problem, state: State) -> CPModel:
+    """The state's model in the data's units, with components by falling size.
+
+    Columns whose constraints ignore scale get unit norm, and the others stay as they are. A
+    component's largest entry is made positive in each mode that allows either sign but the first,
     which takes the sign that is left. Components swap places only if they have the same
-    constraints. A zero column becomes a constant one, of zero weight.
+    constraints. A zero column of free scale becomes a constant one, of zero weight.
     """
-    factors, free = problem.checked(state), np.isinf(problem.lower)
-    norms = column_norms(factors)
-    weights = norms.prod(axis=0) / problem.scale
+    factors, constraints = problem.checked(state), problem.constraints
+    norms, free = column_norms(factors), constraints.symmetric
+    taken = np.where(constraints.scale_free, norms, 1)
+    weights = taken.prod(axis=0) / problem.scale
 
     signs = np.ones(free.shape)
     for mode in (np.flatnonzero(free[1:].any(axis=1)) + 1).tolist():
         signs[mode, free[mode] & (factors[mode].max(axis=0) < -factors[mode].min(axis=0))] = -1
     balance_signs(signs, free, 1)
 
-    order, units = _by_weight(weights, free), []
-    for factor, scales in zip(factors, (signs * reciprocal(norms))[:, order], strict=True):
+    order, units = _by_size(norms.prod(axis=0), constraints.kinds), []
+    for factor, scales, terms in zip(factors, (signs * reciprocal(taken))[:, order], constraints.terms, strict=True):
         unit = factor.take(order, axis=1)
         unit *= scales
         if not scales.all():
-            unit[:, scales == 0] = len(unit) ** -0.5
+            for r in np.flatnonzero(scales == 0):
+                unit[:, r] = _stand_in(len(unit), terms[r])
         units.append(unit)
-    return CPModel(weights[order].astype(problem.dtype), units)
+    weights = weights[order] * units.pop()[0] if constraints.has_weights else weights[order]
+    return CPModel(weights.astype(problem.dtype), units)
 
 
-def true_objective(problem: LeastSquares, model: CPModel) -> float:
-    """The objective of a model that `to_model` made, in the problem's units."""
-    weights, tensor = model.weights.astype(np.float64) * problem.scale, problem.tensor
-    if weights.sum() > 30 * math.sqrt(problem.squared_norm):  # they cancel, which float32 would blur
-        tensor = tensor.converted(weights.dtype, problem.scale)
-    others = (seal(factor.astype(tensor.dtype, copy=False).view()) for factor in model.factors[1:])
-    return tensor.squared_residual([seal(scaled(model.factors[0], weights, tensor.dtype)), *others])
+def appraise(problem: Problem, model: CPModel) -> tuple[float, float]:
+    """The true objective, in the problem's units, and the true relative error of a model that `to_model` made."""
+    weights, tensor = model.weights.astype(np.float64) * problem.scale, problem.unweighted
+    factors = [*model.factors, *[np.ones((1, problem.rank), problem.dtype)] * problem.constraints.has_weights]
+
+    def weighted(dtype: np.dtype) -> Factors:
+        others = (seal(factor.astype(dtype, copy=False).view()) for factor in factors[1:])
+        return [seal(scaled(factors[0], weights, dtype)), *others]
+
+    if problem.dtype != weights.dtype and np.abs(weights) @ column_norms(factors).prod(axis=0) > 30 * problem.full_norm:
+        tensor = tensor.converted(weights.dtype, problem.scale)  # components cancel, which float32 would blur
+    residual = tensor.squared_residual(weighted(tensor.dtype))
+    if problem.is_plain:
+        return residual, problem.rel_error(residual)
+    penalty = sum(problem.constraints.penalty(mode, factors[mode]) for mode in problem.constraints.penalised_modes)
+    return problem.loss(weighted(problem.dtype)) + penalty, problem.rel_error(residual)

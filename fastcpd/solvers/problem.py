@@ -1,72 +1,122 @@
-"""The least-squares objective: it poses each block problem and scores states."""
+"""What every objective has: data, constraints, and states that are safe to step."""
 
+import abc
+import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.constraints import Constraints, lower_bounds
+from fastcpd.constraints import Assignment, Constraints, by_mode
+from fastcpd.constraints.assignment import Stacks, exact_dtype
+from fastcpd.kernels.least_squares import Solver
+from fastcpd.kernels.symmetric import packed_size
+from fastcpd.solvers.coupled import projection
 from fastcpd.solvers.state import Factors, State, seal, sealed
-from fastcpd.tensors.coo import as_tensor
-from fastcpd.tensors.storage import in_safe_units, storage
+from fastcpd.tensors.observations import observe
+from fastcpd.tensors.storage import Incomplete, Storage, in_safe_units
 
 
-class Block(NamedTuple):
-    """Minimise ⟨gram, AᵀA⟩ - 2⟨mttkrp, A⟩ + constant over the factor A."""
+class ModeSolver(NamedTuple):
+    """Solves the block problems of one mode."""
 
-    gram: np.ndarray
-    mttkrp: np.ndarray  # columns past the rank are padding
-    constant: float
-    current: np.ndarray  # A as it stands
+    solve: Solver
+    by_rows: bool  # whether it may be given one range of rows at a time
 
 
-class LeastSquares:
-    """Minimise ‖X - model‖² over the CP models of one rank that meet the constraints.
+class Problem(abc.ABC):
+    """Minimise a loss, plus penalties, over the CP models of one rank that meet the constraints.
 
     A problem holds scratch space, so give each thread its own.
 
     Parameters
     ----------
-    tensor, rank, constraints
+    tensor, rank, constraints, observed, entry_weights
         As for `fastcpd.cp`.
 
     Attributes
     ----------
     shape, rank, dtype
-        Of the tensor and its factors.
+        Of the factors. If constraints pin a component's scale in every mode, a last mode of
+        length 1 holds the weights.
     lower : ndarray of shape (N, rank)
         The lower bound of each column.
     scale : float
         States model `scale * X`. It is 1 unless squares of X would overflow or underflow.
     squared_norm : float
-        ‖scale * X‖².
+        ‖scale * X‖², weighted as the loss is.
     """
 
-    def __init__(self, tensor: Any, rank: int, constraints: Constraints = None) -> None:
-        array = as_tensor(tensor, 2)
-        self.shape, self.dtype = array.shape, checks.working_dtype(array)
+    ignores_units: bool  # whether the loss lets the data be rescaled
+    kept = 0.0  # the share of an entry that extrapolation must leave
+    magnitude: float  # of the terms that cancel in the objective
+
+    def __init__(
+        self,
+        tensor: Any,
+        rank: int,
+        constraints: Constraints = None,
+        *,
+        observed: Any = None,
+        entry_weights: Any = None,
+    ) -> None:
         self.rank = checks.integer(rank, "rank", 1)
+        self.data = data = observe(tensor, observed, entry_weights)
+        shape = data.tensor.shape
+        self.stacks = by_mode(constraints, len(shape), list(data.labels or ()))
+        self.dtype = exact_dtype(self.stacks, checks.working_dtype(data.tensor))
         # Seven copies of each row, with a vector of padding and a few indices; and the Gram matrices.
-        factors, grams = (
-            sum(self.shape) * (7 * self.rank * self.dtype.itemsize + 96),
-            (array.ndim + 2) * self.rank**2 * 8,
-        )
-        checks.fits_in_memory(factors + grams, f"a fit of rank {self.rank} to shape {self.shape}")
-        self.lower = seal(lower_bounds(constraints, array.ndim, self.rank))
-        self.tensor, self.squared_norm = in_safe_units(storage(array, self.dtype))
-        self.scale, self.eps = self.tensor.scale, float(np.finfo(self.dtype).eps)
-        self.plan = self.tensor.plan(self.lower)
+        factors, grams = sum(shape) * (7 * self.rank * self.dtype.itemsize + 96), (len(shape) + 2) * self.rank**2 * 8
+        checks.fits_in_memory(factors + grams, f"a fit of rank {self.rank} to shape {shape}")
+        assignment = Assignment(self._implied(self.stacks), shape, self.rank, self.dtype)
+        stored = (data.with_unit_mode() if assignment.has_weights else data).storage(self.dtype)
+        self.tensor = in_safe_units(stored, self.ignores_units and assignment.ignores_units)
+        self.shape, self.scale, self.squared_norm = self.tensor.shape, self.tensor.scale, self.tensor.squared_norm
+        self.eps, self.plan = float(np.finfo(self.dtype).eps), self.tensor.plan(self.rank)
+        self.incomplete = None if self.tensor.complete else cast(Incomplete, self.tensor)
         self._known: Factors = []  # the last that passed `checked`
-        # The free objective is a difference of terms the size of ‖X‖²; below this, too few digits are left.
-        self._blurred = self.eps ** (2 / 3) * self.squared_norm
+        self._constrain(assignment)
+        self._prepare()
+
+    def _implied(self, stacks: Stacks) -> Stacks:
+        """The constraints, with those that the loss brings."""
+        return stacks
+
+    def _constrain(self, assignment: Assignment) -> None:
+        self.constraints, self.lower = assignment, assignment.terms["lower"]
+        self._terms, self._projections = list(assignment.terms), [projection(assignment, m) for m in self.all_modes]
+        self._known_penalties: dict[int, tuple[Any, float]] = dict.fromkeys(assignment.penalised_modes, (None, 0.0))
+
+    @abc.abstractmethod
+    def _prepare(self) -> None:
+        """Set up what the loss needs."""
+
+    @abc.abstractmethod
+    def minimise(self, state: State, mode: int, solver: ModeSolver) -> tuple[np.ndarray, float]:
+        """A factor that does no worse, and the loss there, or infinity if that does not come free."""
+
+    @abc.abstractmethod
+    def loss(self, factors: Factors) -> float:
+        """The loss, from one pass over the data."""
+
+    @abc.abstractmethod
+    def noise(self, objective: float) -> float:
+        """How far rounding alone moves a score of this size."""
+
+    @abc.abstractmethod
+    def yardstick(self, objective: float) -> float:
+        """What `tol` is a share of."""
+
+    @property
+    def all_modes(self) -> range:
+        return range(len(self.shape))
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:
-        """The modes that a step acts on, checked: by default, all."""
-        order = len(self.shape)
-        chosen = [checks.index(mode, order) for mode in (range(order) if modes is None else modes)]
+        """The modes that a step acts on, checked: by default, all that are not fixed."""
+        chosen = [checks.index(m, len(self.shape)) for m in (self.constraints.moving_modes if modes is None else modes)]
         if not chosen:
             raise ValueError("modes is empty")
         return chosen
@@ -97,27 +147,71 @@ class LeastSquares:
         self._known = tuple(factors)
         return State(self._known, objective, state.n_iter, state.momentum)
 
-    def block(self, state: State, mode: int) -> Block:
-        """The problem of one factor, with the others held."""
-        factors, mode = self.checked(state), checks.index(mode, len(self.shape))
-        return Block(self.plan.gram(factors, mode), self.plan.mttkrp(factors, mode), self.squared_norm, factors[mode])
+    def penalty(self, factors: Factors) -> float:
+        """All that read-only factors add to the loss."""
+        for mode, (owner, _) in self._known_penalties.items():
+            if owner is not factors[mode]:
+                self._known_penalties[mode] = factors[mode], self.constraints.penalty(mode, factors[mode])
+        return sum(value for _, value in self._known_penalties.values())
 
     def residual(self, state: State) -> float:
         """The objective, from the true residual: one pass over the tensor."""
-        return self.tensor.squared_residual(self.checked(state))
+        factors = self.checked(state)
+        return self.loss(factors) + self.penalty(factors)
 
     def score(self, state: State) -> float:
         """The objective: the state's own where that can be trusted, else `residual`."""
-        return state.objective if self._blurred < state.objective < math.inf else self.residual(state)
+        return self.residual(state)
 
-    def noise(self, objective: float) -> float:
-        """How far rounding alone moves a score of this size."""
-        if objective > self._blurred:
-            return 2 * self.eps * self.squared_norm
-        floor = (4 * self.eps) ** 2 * self.squared_norm
-        cells = min(math.prod(self.shape), 2**62)
-        return floor + math.sqrt(floor * objective / cells) + self.tensor.residual_noise * self.squared_norm
+    def shaped(self, mode: int, factor: np.ndarray) -> np.ndarray:
+        """A factor nearby whose columns have their shapes. Bounds alone are not its concern."""
+        project = self._projections[mode]
+        return project(factor) if project else factor
+
+    def overshoot(self, mode: int, new: np.ndarray, old: np.ndarray, beta: float) -> np.ndarray:
+        """A feasible factor near new + beta (new - old)."""
+        return seal(self.shaped(mode, self.plan.overshoot(mode, self._terms[mode], self.kept, new, old, beta)))
+
+    @functools.cached_property
+    def full_norm(self) -> float:
+        """About what the data's norm would be with no cell missing, and no weights."""
+        if not self.incomplete:
+            return math.sqrt(self.squared_norm)
+        weight = float(self.incomplete.coverage[0].sum(dtype=np.float64))
+        return math.sqrt(self.squared_norm / (weight or 1)) * math.prod(map(math.sqrt, self.shape))
+
+    @functools.cached_property
+    def unweighted(self) -> Storage:
+        """The data that the relative error is of."""
+        return self.incomplete.unweighted() if self.incomplete else self.tensor
+
+    @functools.cached_property
+    def unseen(self) -> list[np.ndarray]:
+        """For each mode, the slices with no known cell."""
+        coverage = self.incomplete.coverage if self.incomplete else [np.ones(0)] * len(self.shape)
+        return [np.flatnonzero(weights <= 0) for weights in coverage]
 
     def rel_error(self, objective: float) -> float:
-        """‖X - model‖ / ‖X‖, or 0 for zero data."""
-        return math.sqrt(max(objective, 0) / self.squared_norm) if self.squared_norm else 0.0
+        """‖X - model‖ / ‖X‖ from ‖X - model‖², which is the objective of a plain fit; or 0 for zero data."""
+        squared_norm = self.unweighted.squared_norm
+        return math.sqrt(max(objective, 0) / squared_norm) if squared_norm else 0.0
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the objective is ‖X - model‖² over the known cells."""
+        return False
+
+    def _in_ranges(
+        self, ranges: Iterator[tuple[slice, np.ndarray]], mode: int, by_rows: bool
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each row's Gram matrix, in ranges that a solver can take."""
+        if by_rows:
+            return ranges
+        size = 2 * 8 * self.shape[mode] * packed_size(self.rank)
+        checks.fits_in_memory(size, f"a constraint that couples the rows of mode {mode}, each with its Gram matrix,")
+        return iter([(slice(None), joined([grams for _, grams in ranges]))])
+
+
+def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    """Ranges of rows, end to end. A single one is not copied."""
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

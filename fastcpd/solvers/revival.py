@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from fastcpd.solvers.problem import LeastSquares
+from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import BlockStep, Factors, State, seal
 from fastcpd.tensors.storage import Cells, positive_cells
 
@@ -21,29 +21,36 @@ def _worst_cells(factors: Factors, targets: Callable[[], tuple[Cells, np.ndarray
     yield from np.transpose(cells)[np.argsort(excess, kind="stable")]
 
 
-def revive(problem: LeastSquares, update: BlockStep, modes: Sequence[int] | None = None, seed: int = 0) -> BlockStep:
+def revive(problem: Problem, update: BlockStep, modes: Sequence[int] | None = None, seed: int = 0) -> BlockStep:
     """`update`, preceded at the first of `modes` by a fresh direction for each component that is zero.
 
     Such a component would stay zero, since no update sees a gradient for it. It keeps a zero
     column, so the model does not change. Only `modes`, by default all, are touched, and the
     directions depend only on `seed` and the sweep.
     """
-    chosen, free = problem.modes(modes), np.isinf(problem.lower)
-    size = (problem.squared_norm / problem.rank) ** (0.5 / len(problem.shape))
+    chosen, constraints = problem.modes(modes), problem.constraints
+    size = (problem.full_norm**2 / problem.rank) ** (0.5 / len(problem.shape))
     targets = functools.cache(lambda: positive_cells(problem.tensor, _TARGETS))
 
     def reseeded(state: State, dead: np.ndarray) -> State:
         factors, rng = [factor.copy() for factor in problem.checked(state)], np.random.default_rng([seed, state.n_iter])
         aims = _worst_cells(state.factors, targets)
         for r in dead:
-            # A free mode grows from any direction. Without one, aim at a cell where the model is too low.
-            growing = max(chosen, key=lambda mode: (free[mode, r], problem.shape[mode]))
-            cell = None if free[growing, r] else next(aims, None)
-            for mode in chosen:
-                length = problem.shape[mode]
+            free = [mode for mode in chosen if constraints.scale_free[mode, r]]
+            zero = [mode for mode in chosen if mode not in free and not factors[mode][:, r].any()]
+            if len(zero) > 1 or not free:  # a direction would cost its penalty, or might not be feasible
+                continue
+            # A column of either sign grows from any direction. Without one, aim at a cell where the model is too low.
+            growing = max(zero or free, key=lambda mode: (constraints.symmetric[mode, r], problem.shape[mode]))
+            cell = None if constraints.symmetric[growing, r] else next(aims, None)
+            for mode in free:
+                length, term = problem.shape[mode], constraints.terms[mode, r]
                 column = rng.random(length) if cell is None else np.arange(length) == cell[mode]
-                factors[mode][:, r] = 0 if mode == growing else column * (size / math.sqrt(np.square(column).sum()))
-        return State(tuple(map(seal, factors)), state.objective, state.n_iter, state.momentum)
+                norm = (1 if term["in_ball"] else size) * (1 if term["upper"] else -1)
+                factors[mode][:, r] = 0 if mode == growing else column * (norm / math.sqrt(np.square(column).sum()))
+                factors[mode][problem.unseen[mode], r] = 0
+        shaped = (problem.shaped(mode, factor) if mode in chosen else factor for mode, factor in enumerate(factors))
+        return State(tuple(map(seal, shaped)), state.objective, state.n_iter, state.momentum)
 
     def step(state: State, mode: int) -> State:
         if mode == chosen[0]:

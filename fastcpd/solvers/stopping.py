@@ -5,7 +5,7 @@ import math
 
 from fastcpd import checks
 from fastcpd.solvers.driver import Rule, Trace
-from fastcpd.solvers.problem import LeastSquares
+from fastcpd.solvers.problem import Problem
 
 _WINDOW = 4  # sweeps over which progress is judged
 _NOISE_WINDOW = 10  # longer, so that slow progress can add up to more than the noise
@@ -35,21 +35,21 @@ def _stalled(objectives: list[float]) -> bool:
     return 3 * sum(after >= before for before, after in itertools.pairwise(recent)) >= len(recent)
 
 
-def converged(problem: LeastSquares, tol: float) -> Rule:
+def converged(problem: Problem, tol: float) -> Rule:
     """Stop with "converged" once the objective moves by less than `tol` of itself per sweep.
 
-    It is judged over four sweeps, and a rise counts as movement. `tol` is floored at the
-    noise of the precision, except that 0 never stops.
+    For counts, the share is of their sum. It is judged over four sweeps, and a rise counts as
+    movement. `tol` is floored at the noise of the precision, except that 0 never stops.
     """
     tol = checks.nonnegative_number(tol, "tol")
-    worst_noise = 100 * problem.eps * problem.squared_norm  # beyond this a fit has broken down, not converged
+    worst_noise = 100 * problem.eps * problem.magnitude  # beyond this a fit has broken down, not converged
 
     def rule(trace: Trace) -> str | None:
         if not tol or len(trace.objectives) <= _WINDOW:
             return None
         objectives, lowest = trace.objectives, trace.best.objective
         settled = (
-            _spread(objectives, _WINDOW) <= _WINDOW * tol * lowest
+            _spread(objectives, _WINDOW) <= _WINDOW * tol * problem.yardstick(lowest)
             or _spread(objectives, _NOISE_WINDOW) <= problem.noise(lowest)
             or (_stalled(objectives) and _spread(objectives, _NOISE_WINDOW) <= worst_noise)
         )

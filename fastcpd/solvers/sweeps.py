@@ -3,26 +3,26 @@
 import math
 from collections.abc import Sequence
 
-from fastcpd.solvers.problem import LeastSquares
-from fastcpd.solvers.state import BlockStep, Momentum, State, Step, seal
+from fastcpd.solvers.problem import Problem
+from fastcpd.solvers.state import BlockStep, Momentum, State, Step
 
 _FIRST_BETA, _LEAST_BETA = 0.5, 0.05
 _GROWTH, _CAP_GROWTH, _SHRINKAGE = 1.05, 1.01, 1.5
 
 
-def _sweep(problem: LeastSquares, update: BlockStep, modes: list[int], state: State) -> State:
+def _sweep(problem: Problem, update: BlockStep, modes: list[int], state: State) -> State:
     for mode in modes:
         state = update(state, mode)
     return State(state.factors, problem.score(state), state.n_iter + 1)
 
 
-def sweep(problem: LeastSquares, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
-    """The step that updates each of `modes` in turn, by default all, and scores the result."""
+def sweep(problem: Problem, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
+    """The step that updates each of `modes` in turn, by default all that are not fixed, and scores the result."""
     chosen = problem.modes(modes)
     return lambda state: _sweep(problem, update, chosen, state)
 
 
-def extrapolate(problem: LeastSquares, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
+def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
     """A sweep that pushes each factor further along its step, and restarts if the objective rises.
 
     This is HER (Ang, Cohen, Gillis and Hien, arXiv:2001.04321). It costs no extra pass over
@@ -42,8 +42,7 @@ def extrapolate(problem: LeastSquares, update: BlockStep, modes: Sequence[int] |
         start, solved = State(old, math.inf, state.n_iter), list(old)
 
         def pushed(new: State, mode: int) -> State:
-            further = problem.plan.overshoot(mode, problem.checked(new)[mode], old[mode], beta)
-            return problem.with_factor(new, mode, seal(further))
+            return problem.with_factor(new, mode, problem.overshoot(mode, problem.checked(new)[mode], old[mode], beta))
 
         def update_and_push(current: State, mode: int) -> State:
             new = update(current, mode)

@@ -2,35 +2,53 @@
 
 import math
 
-from fastcpd.kernels.least_squares import Solver
-from fastcpd.solvers.problem import LeastSquares
+from fastcpd import checks
+from fastcpd.constraints import Fixed
+from fastcpd.constraints.assignment import is_row_simplex
+from fastcpd.kernels.terms import HELD
+from fastcpd.solvers.coupled import coupled_solver
+from fastcpd.solvers.poisson import Poisson
+from fastcpd.solvers.problem import ModeSolver, Problem
 from fastcpd.solvers.state import BlockStep, State, seal
 
 
-def _hals_cycles(problem: LeastSquares, mode: int) -> int:
+def _cycles(problem: Problem, mode: int) -> int:
     """As many cycles as cost a quarter of the MTTKRP that they make better use of."""
     affordable = math.prod(problem.shape) // (4 * problem.shape[mode] * problem.rank)
     return min(max(affordable, 3), 30)
 
 
-def _solver(problem: LeastSquares, mode: int) -> Solver:
-    lower = problem.lower[mode]
-    cycles = _hals_cycles(problem, mode) if max(lower.tolist()) > -math.inf else 0
-    pivot_noise = 32 * problem.eps + 4 * problem.rank * math.ulp(1)  # from the MTTKRP, and from factorising
-    return problem.plan.solver(problem.shape[mode], lower, pivot_noise, cycles)
+def _solver(problem: Problem, mode: int) -> ModeSolver:
+    rows, cycles, counts = problem.shape[mode], _cycles(problem, mode), isinstance(problem, Poisson)
+    terms, shared = problem.constraints.held(mode), not (counts or problem.incomplete)
+    if counts:
+        terms["l1"] = 0  # linear in nonnegative entries, so part of the block problem
+    groups = [constraint for constraint, _ in problem.constraints.groups[mode] if not isinstance(constraint, Fixed)]
+    entrywise = not any(form > HELD or ball for *_, form, _, ball in terms.tolist())
+    if groups or not entrywise:
+        solver = coupled_solver(problem.constraints, mode, terms, shared, cycles)
+        return ModeSolver(solver, entrywise and all(map(is_row_simplex, groups)))
+    if shared:
+        pivot_noise = 32 * problem.eps + 4 * problem.rank * math.ulp(1)  # from the MTTKRP, and from factorising
+        return ModeSolver(problem.plan.shared_gram_solver(rows, terms, pivot_noise, cycles), True)
+    damping = 1e-10 if counts else max(1e-10, 64 * problem.eps)
+    return ModeSolver(problem.plan.row_gram_solver(rows, terms, damping, min(cycles, 6)), True)
 
 
-def block_update(problem: LeastSquares) -> BlockStep:
+def block_update(problem: Problem) -> BlockStep:
     """The step `(state, mode) -> state` that minimises over one factor, and never raises the objective.
 
-    A free mode is solved exactly. A bounded mode goes as far towards that solution as it may,
-    and then gets HALS: exact updates of one column at a time, repeated until they settle.
+    A free mode is solved exactly. Under bounds and L1 it goes as far towards that solution as it
+    may, and then gets HALS: exact updates of one column at a time, repeated until they settle.
+    Other constraints get such updates through their prox.
     """
-    solvers = [_solver(problem, mode) for mode in range(len(problem.shape))]
+    solvers = [_solver(problem, mode) for mode in problem.all_modes]
+    penalised = problem.constraints.penalised_modes
 
     def update(state: State, mode: int) -> State:
-        gram, mttkrp, constant, current = problem.block(state, mode)
-        new, value = solvers[mode](gram, mttkrp, current)
-        return problem.with_factor(state, mode, seal(new), constant + value)
+        mode = checks.index(mode, len(solvers))
+        new, loss = problem.minimise(state, mode, solvers[mode])
+        state = problem.with_factor(state, mode, seal(new), loss)
+        return state._replace(objective=loss + problem.penalty(state.factors)) if penalised else state
 
     return update

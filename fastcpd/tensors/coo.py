@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastcpd import checks
 from fastcpd.tensors.layouts import Layouts
-from fastcpd.tensors.sorting import first_of_each, index_dtype, stable_order
+from fastcpd.tensors.sorting import first_of_each, index_dtype, narrowed, stable_order
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:
@@ -62,9 +62,21 @@ class COO:
         if not new.all():
             numbers = np.add.reduceat(numbers, np.flatnonzero(new), dtype=np.float64)
             indices = [column[new] for column in indices]
-        self._indices, self._values = tuple(map(_frozen, indices)), _frozen(numbers.astype(dtype, copy=False))
+        self._hold(indices, numbers.astype(dtype, copy=False))
+        self._as_given = bool(new.all() and (order[1:] > order[:-1]).all())
+
+    def _hold(self, indices: Sequence[np.ndarray], values: np.ndarray) -> None:
+        self._indices, self._values = tuple(map(_frozen, indices)), _frozen(values)
         self._labels: dict[Hashable, np.ndarray] | None = None
         self._layouts = Layouts(self._indices, self._values, self._shape)
+
+    @classmethod
+    def _of_sorted(cls, indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> "COO":
+        """From distinct cells in C order, and arrays that nothing will change."""
+        tensor = cls.__new__(cls)
+        tensor._shape, tensor._as_given = shape, True
+        tensor._hold(narrowed(indices, shape), values)
+        return tensor
 
     @classmethod
     def from_dense(cls, x: ArrayLike) -> "COO":
@@ -127,10 +139,10 @@ class COO:
         """From `from_frame`: each mode's name, in order, and the label of each of its indices."""
         return self._labels and dict(self._labels)
 
-    def to_dense(self) -> np.ndarray:
-        """The whole array, if it fits in memory."""
+    def to_dense(self, fill: float = 0) -> np.ndarray:
+        """The whole array, with `fill` in the absent cells, if it fits in memory."""
         checks.fits_in_memory(math.prod(self._shape) * self.dtype.itemsize, f"a dense array of shape {self._shape}")
-        array = np.zeros(self._shape, self.dtype)
+        array = np.full(self._shape, fill, self.dtype) if fill else np.zeros(self._shape, self.dtype)
         array[self._indices] = self._values
         return array
 
@@ -141,7 +153,8 @@ class COO:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the entries and not the layouts."""
-        return COO, (np.transpose(self._indices), self._values, self._shape), {"_labels": self._labels}
+        state = {"_labels": self._labels, "_as_given": self._as_given}
+        return COO, (np.transpose(self._indices), self._values, self._shape), state
 
     def __repr__(self) -> str:
         return f"COO(shape={self._shape}, nnz={self.nnz}, dtype={self.dtype})"

@@ -1,6 +1,7 @@
 """A dense array, read where it lies."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -9,9 +10,9 @@ import numpy as np
 
 from fastcpd.kernels import mttkrp as mttkrp_kernels
 from fastcpd.kernels.mode_product import mode_product
-from fastcpd.kernels.reconstruct import squared_residual
+from fastcpd.kernels.reconstruct import reconstruct, squared_residual
 from fastcpd.kernels.runs import best_fused_run
-from fastcpd.kernels.source import Source
+from fastcpd.kernels.source import AS_IS, FILLED, Source
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.tree import DimensionTree
 
@@ -19,15 +20,15 @@ _SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernel
 
 
 class Dense:
-    """The tensor `scale * array`, read as `dtype`.
+    """The tensor `scale * array`, read as `dtype`, with NaN treated as `reading` says.
 
     Kernels know only C order, so they see the modes sorted by falling stride: their *axis* i
     is mode `modes[i]`.
     """
 
-    residual_noise = 0.0
+    residual_noise, complete = 0.0, True
 
-    def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0) -> None:
+    def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> None:
         self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
         self.modes = list(range(array.ndim))
         if not array.flags.c_contiguous:
@@ -35,15 +36,18 @@ class Dense:
             array = array.transpose(self.modes)
         if array.size <= _SMALL:
             array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
+            if reading != AS_IS:
+                known = array == array
+                array, reading = np.where(known, array, 0) if reading == FILLED else known.astype(dtype), AS_IS
         self.by_axis = operator.itemgetter(*self.modes)  # puts factors in the order of the axes
         self.axis_lengths = array.shape
-        self.source = Source.of(array, dtype, scale)
+        self.source = Source.of(array, dtype, scale, reading)
 
     def converted(self, dtype: np.dtype, scale: float) -> "Dense":
         return Dense(self.array, dtype, scale)
 
-    def plan(self, lower: np.ndarray) -> Plan:
-        return DimensionTree(self, lower)
+    def plan(self, rank: int) -> Plan:
+        return DimensionTree(self, rank)
 
     def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]]:
         start = 0
@@ -67,8 +71,17 @@ class Dense:
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         return squared_residual(self.source, self.by_axis(factors))
 
+    @functools.cached_property
     def squared_norm(self) -> float:
         return self.squared_residual([np.zeros((length, 1), self.dtype) for length in self.shape])
+
+    def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        sums, axes = np.zeros(self.shape[mode]), list(range(len(self.shape)))
+        for tile, model in model_tiles(factors):
+            model -= np.multiply(self.array[tile], self.scale, dtype=model.dtype)
+            model[np.isnan(model)] = 0
+            sums[tile[mode]] += np.einsum(model, axes, model, axes, [mode])
+        return sums
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
         view, length = self.array.transpose(*(other for other in self.modes if other != mode), mode), self.shape[mode]
@@ -77,10 +90,32 @@ class Dense:
             image = np.zeros((length, length)) if basis is None else np.zeros_like(basis)
             for slab in slabs(view, max(image.size, 1 << 17)):
                 fibres = np.multiply(slab, self.scale, dtype=image.dtype, order="C").reshape(-1, length)
+                if not self.complete:
+                    fibres[np.isnan(fibres)] = 0
                 image += fibres.T @ (fibres if basis is None else fibres @ basis)
             return image
 
         return product
+
+
+def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Boxes of at most those lengths that cover a shape."""
+    return itertools.product(*map(ranges, shape, steps))
+
+
+def ranges(length: int, step: int) -> list[slice]:
+    """Ranges of at most `step` indices that cover a mode."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def model_tiles(factors: Sequence[np.ndarray]) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+    """A model with unit weights, in boxes small enough for the cache."""
+    shape = [len(factor) for factor in factors]
+    for tile in tiles(shape, [max(1, (1 << 17) // math.prod(shape[mode + 1 :])) for mode in range(len(shape))]):
+        some = [factor[rows] for factor, rows in zip(factors, tile, strict=True)]
+        model = np.empty([len(factor) for factor in some], some[0].dtype)
+        reconstruct(some, model.ravel())
+        yield tile, model
 
 
 def slabs(array: np.ndarray, size: int) -> Iterator[np.ndarray]:

@@ -1,11 +1,13 @@
 """The nonzeros of one tensor, arranged for the MTTKRP of each mode when that is first asked for."""
 
+import copy
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels import sparse_mttkrp
+from fastcpd.kernels import sparse_mttkrp, sparse_rows
 from fastcpd.kernels.sparse_mttkrp import AHEAD, Layout, Table
 from fastcpd.runtime.memory import read_only
 from fastcpd.tensors.sorting import stable_order
@@ -57,13 +59,19 @@ class Layouts:
             self._layouts[mode] = self._build(mode)
         return self._layouts[mode]
 
-    def table(self, rank: int, dtype: np.dtype) -> Table:
-        """An empty table for factors of this rank."""
-        return Table(self._first_rows[-1], rank, dtype)
+    def of_ones(self) -> "Layouts":
+        """The same cells, each with the value 1. They share all else."""
+        ones, other = read_only(np.ones(len(self._values))), copy.copy(self)
+        other._layouts = {mode: self.layout(mode)._replace(values=ones) for mode in range(len(self._shape))}
+        return other
 
-    def fill(self, table: Table, mode: int, factor: np.ndarray) -> None:
-        """Put one mode's factor, of the table's dtype, in the table."""
-        table.fill(self._first_rows[mode], factor, self._table_rows[mode])
+    def table(self, rank: int, dtype: np.dtype) -> "FactorTable":
+        """An empty table for the MTTKRP."""
+        return FactorTable(Table(self._first_rows[-1], rank, dtype), self._first_rows, self._table_rows)
+
+    def row_table(self, rank: int) -> "FactorTable":
+        """An empty table for the kernels of `sparse_rows`."""
+        return FactorTable(sparse_rows.row_table(self._first_rows[-1], rank), self._first_rows, self._table_rows)
 
     def mttkrp(self, table: Table, mode: int) -> np.ndarray:
         """The MTTKRP of a table filled for the other modes, with junk columns as padding."""
@@ -72,3 +80,22 @@ class Layouts:
         if key not in self._cuts:
             self._cuts[key] = sparse_mttkrp.even_cuts(layout.starts, key[1])
         return sparse_mttkrp.mttkrp(layout, self._cuts[key], table)
+
+
+class FactorTable:
+    """A table that refills only the factors that have changed, which it tells by their identity."""
+
+    def __init__(self, table: Table, first_rows: list[int], rows: list[np.ndarray]) -> None:
+        self._table, self._first_rows, self._rows = table, first_rows, rows
+        self._filled: list[Any] = [None] * len(rows)
+
+    def of(self, factors: Sequence[np.ndarray], mode: int) -> Table:
+        """The table, filled for all modes but `mode`."""
+        self._filled[mode] = None  # about to be replaced, so do not keep it alive
+        for other, factor in enumerate(factors):
+            if other != mode and self._filled[other] is not factor:
+                self._filled[other] = None  # an interrupt may leave it half written
+                converted = factor.astype(self._table.values.dtype, copy=False)
+                self._table.fill(self._first_rows[other], converted, self._rows[other])
+                self._filled[other] = factor
+        return self._table

@@ -17,10 +17,11 @@ class Plan(abc.ABC):
     stale. One thread at a time may use a plan.
     """
 
-    solver = staticmethod(least_squares.solver)
+    shared_gram_solver = staticmethod(least_squares.shared_gram_solver)
+    row_gram_solver = staticmethod(least_squares.row_gram_solver)
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, lower: np.ndarray) -> None:
-        self._grams = [Grams(rows, bounds, dtype) for rows, bounds in zip(shape, lower, strict=True)]
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, rank: int) -> None:
+        self.rank, self._grams = rank, [Grams(rows, rank, dtype) for rows in shape]
         self._known_grams: list[Any] = [(None, None)] * len(shape)
 
     @abc.abstractmethod
@@ -43,7 +44,9 @@ class Plan(abc.ABC):
                 product = gram if product is None else product * gram
         return product if len(factors) > 2 else product.copy()
 
-    def overshoot(self, mode: int, new: np.ndarray, old: np.ndarray, beta: float) -> np.ndarray:
-        """new + beta (new - old), held within the mode's bounds."""
-        self._known_grams[mode] = self._grams[mode].overshoot(new, old, beta)
+    def overshoot(
+        self, mode: int, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float
+    ) -> np.ndarray:
+        """new + beta (new - old), limited as by `Grams.overshoot`."""
+        self._known_grams[mode] = self._grams[mode].overshoot(terms, kept, new, old, beta)
         return self._known_grams[mode][0]

@@ -10,6 +10,11 @@ def index_dtype(length: int) -> type:
     return np.int32 if length <= 2**31 else np.int64
 
 
+def narrowed(indices: Sequence[np.ndarray], shape: Sequence[int]) -> list[np.ndarray]:
+    """Each mode's indices, in its `index_dtype`."""
+    return [column.astype(index_dtype(length), copy=False) for column, length in zip(indices, shape, strict=True)]
+
+
 def stable_order(columns: Sequence[np.ndarray], lengths: Sequence[int]) -> np.ndarray:
     """The permutation that sorts rows of indices, the first column slowest.
 

@@ -2,13 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.entries import entries
 from fastcpd.kernels.gram import Grams
-from fastcpd.runtime.memory import read_only
+from fastcpd.kernels.sparse_rows import model_at_cells
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.plan import Plan
@@ -22,6 +20,7 @@ class Sparse:
 
     # The residual comes from ‖X‖² - 2⟨X, model⟩ + ‖model‖², and so is known to this share of ‖X‖².
     residual_noise = 8 * float(np.finfo(np.float64).eps)
+    complete = zeros = True  # whether all cells have weight 1, and whether absent ones are known to be 0
 
     def __init__(self, coo: COO, dtype: np.dtype, scale: float = 1.0) -> None:
         self.coo, self.dtype, self.scale, self.shape = coo, dtype, scale, coo.shape
@@ -32,8 +31,8 @@ class Sparse:
     def converted(self, dtype: np.dtype, scale: float) -> "Sparse":
         return Sparse(self.coo, dtype, scale)
 
-    def plan(self, lower: np.ndarray) -> Plan:
-        return SparsePlan(self, lower)
+    def plan(self, rank: int) -> Plan:
+        return SparsePlan(self, rank)
 
     def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]]:
         yield self.coo.values, lambda places: tuple(column[places] for column in self._indices)
@@ -41,42 +40,47 @@ class Sparse:
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int, dtype: np.dtype | None = None) -> np.ndarray:
         """The MTTKRP, with junk columns that pad its rows."""
         table = self.layouts.table(factors[0].shape[1], dtype or self.dtype)
-        for other, factor in enumerate(factors):
-            if other != mode:
-                self.layouts.fill(table, other, factor.astype(table.values.dtype, copy=False))
-        return self.layouts.mttkrp(table, mode)
+        return self.layouts.mttkrp(table.of(factors, mode), mode)
 
     @functools.cached_property
-    def _squared_norm(self) -> float:
+    def squared_norm(self) -> float:
         with np.errstate(over="ignore", under="ignore"):
             return float(np.square(self._values, dtype=np.float64).sum())
-
-    def squared_norm(self) -> float:
-        return self._squared_norm
 
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         rank, longest = factors[0].shape[1], self.shape.index(max(self.shape))  # its sums are the shortest
         terms = self.mttkrp(factors, longest, _FLOAT64)[:, :rank]
         terms *= factors[longest]
-        unbounded = read_only(np.full(rank, -np.inf))
-        grams = [Grams(len(factor), unbounded, factor.dtype).of(factor) for factor in factors]
-        residual = self._squared_norm - 2 * float(terms.sum()) + float(np.prod(grams, axis=0).sum())
-        return residual if residual > 1e-8 * self._squared_norm else self._small_residual(factors)
+        grams = [Grams(len(factor), rank, factor.dtype).of(factor) for factor in factors]
+        residual = self.squared_norm - 2 * float(terms.sum()) + float(np.prod(grams, axis=0).sum())
+        return residual if residual > 1e-8 * self.squared_norm else self._residual_by_cell(factors)
 
-    def _small_residual(self, factors: Sequence[np.ndarray]) -> float:
+    def _model_at_cells(self, factors: Sequence[np.ndarray]) -> np.ndarray:
+        table = self.layouts.row_table(factors[0].shape[1]).of(factors, 0)
+        return model_at_cells(self.layouts.layout(0), table, factors[0], False)
+
+    def _squared_misses(self, model: np.ndarray) -> np.ndarray:
+        """What each stored cell adds to the loss."""
+        return np.square(model - self._values)
+
+    def _residual_by_cell(self, factors: Sequence[np.ndarray]) -> float:
         """The stored cells' residual plus the model's mass elsewhere, in NumPy's pairwise sums.
 
-        Running sums of equal counts all round the same way, which would swamp a residual this small.
+        Running sums of equal counts all round the same way, which would swamp a small residual.
         """
-        wide = [factor.astype(np.float64, copy=False) for factor in factors]
-        model, ones = np.empty(len(self._values)), np.ones(factors[0].shape[1])
-        for start in range(0, len(model), 1 << 20):
-            piece = slice(start, start + (1 << 20))
-            entries(ones, wide, np.stack([column[piece] for column in self._indices], 1, dtype=np.intp), model[piece])
-        transposes = (np.ascontiguousarray(factor.T) for factor in wide)
-        grams = [[(columns * column).sum(axis=1) for column in columns] for columns in transposes]
-        elsewhere = np.prod(grams, axis=0).sum() - np.square(model).sum()
-        return float(np.square(model - self._values).sum() + max(0, elsewhere))
+        model = self._model_at_cells(factors)
+        elsewhere = (
+            np.prod(list(map(_pairwise_gram, factors)), axis=0).sum() - np.square(model).sum() if self.zeros else 0
+        )
+        return float(self._squared_misses(model).sum() + max(0, elsewhere))
+
+    def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        model, rows, factor = self._model_at_cells(factors), self._indices[mode], factors[mode]
+        sums = np.bincount(rows, self._squared_misses(model), len(factor)).astype(np.float64)
+        if self.zeros:
+            gram = np.prod([_pairwise_gram(other) for other in (*factors[:mode], *factors[mode + 1 :])], axis=0)
+            sums += np.maximum(((factor @ gram) * factor).sum(axis=1) - np.bincount(rows, model**2, len(factor)), 0)
+        return sums
 
     def fibre_matrix(self, mode: int) -> tuple[COO, list[np.ndarray]]:
         """The fibres along `mode` that hold entries, as rows, and each one's indices in the other modes."""
@@ -104,19 +108,17 @@ class Sparse:
         return product
 
 
-class SparsePlan(Plan):
-    """Keeps the table of factors, and refills only those that have changed."""
+def _pairwise_gram(factor: np.ndarray) -> np.ndarray:
+    columns = np.ascontiguousarray(factor.T, np.float64)
+    return np.array([(columns * column).sum(axis=1) for column in columns])
 
-    def __init__(self, tensor: Sparse, lower: np.ndarray) -> None:
-        super().__init__(tensor.shape, tensor.dtype, lower)
-        self._layouts, self._table = tensor.layouts, tensor.layouts.table(lower.shape[1], tensor.dtype)
-        self._filled: list[Any] = [None] * len(tensor.shape)
+
+class SparsePlan(Plan):
+    """Keeps the table of factors."""
+
+    def __init__(self, tensor: Sparse, rank: int) -> None:
+        super().__init__(tensor.shape, tensor.dtype, rank)
+        self._layouts, self._table = tensor.layouts, tensor.layouts.table(rank, tensor.dtype)
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        self._filled[mode] = None  # about to be replaced, so do not keep it alive
-        for other, factor in enumerate(factors):
-            if other != mode and self._filled[other] is not factor:
-                self._filled[other] = None  # an interrupt may leave it half written
-                self._layouts.fill(self._table, other, factor)
-                self._filled[other] = factor
-        return self._layouts.mttkrp(self._table, mode)
+        return self._layouts.mttkrp(self._table.of(factors, mode), mode)

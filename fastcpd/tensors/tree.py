@@ -44,9 +44,9 @@ def _best_tree_run(
 class DimensionTree(Plan):
     """Contracting a run of modes once serves every update until one of those modes changes."""
 
-    def __init__(self, tensor: "Dense", lower: np.ndarray) -> None:
-        super().__init__(tensor.shape, tensor.dtype, lower)
-        (order, rank), budget = lower.shape, max(16 * _MIB, tensor.array.nbytes // 6)
+    def __init__(self, tensor: "Dense", rank: int) -> None:
+        super().__init__(tensor.shape, tensor.dtype, rank)
+        order, budget = len(tensor.shape), max(16 * _MIB, tensor.array.nbytes // 6)
         self._tensor = tensor
         self._axes = axes = [tensor.modes.index(mode) for mode in range(order)]
         self._runs = [

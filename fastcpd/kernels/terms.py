@@ -1,0 +1,24 @@
+"""What is asked of one column of a factor, as kernels read it."""
+
+import numpy as np
+
+# A column's shape. Kernels leave a HELD one alone: it is fixed, or another solver's to move.
+FREE, HELD, SMOOTH, GROUP_LASSO, TOP_K, RISING, FALLING, UNIMODAL, SIMPLEX = range(9)
+
+TERM = np.dtype(
+    [
+        ("lower", np.float64),
+        ("upper", np.float64),
+        ("l1", np.float64),
+        ("ridge", np.float64),
+        ("form", np.intp),
+        ("amount", np.float64),  # the strength of SMOOTH and GROUP_LASSO, and the k of TOP_K
+        ("in_ball", np.intp),  # whether its norm is held to at most 1
+    ]
+)
+_UNCONSTRAINED = np.array([(-np.inf, np.inf, 0, 0, FREE, 0, False)], TERM)
+
+
+def unconstrained(columns: int) -> np.ndarray:
+    """Terms that ask nothing."""
+    return _UNCONSTRAINED.repeat(columns)

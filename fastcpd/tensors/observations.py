@@ -1,0 +1,159 @@
+"""The data of a fit: the tensor, which of its cells are known, and their weights."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.tensors.coo import COO, as_coo, as_tensor
+from fastcpd.tensors.storage import Storage, storage
+from fastcpd.tensors.weighted import WeightedDense, WeightedSparse
+
+Labels = dict[Hashable, np.ndarray]  # each mode's name, in order, and the label of each of its indices
+
+
+class Observations(NamedTuple):
+    """Checked data.
+
+    Attributes
+    ----------
+    tensor : ndarray or COO
+        With NaN in its missing cells.
+    weights : ndarray or None
+        For each cell or stored entry, and 0 exactly where that is NaN.
+    stored : bool
+        Whether the cells that a COO does not store are missing.
+    hidden : ndarray or None
+        The cells that `observed` or `entry_weights` hid, as the packed bits of a dense mask.
+    labels : dict or None
+    by_slice : bool
+        Whether to give each slice a problem of its own even if no cell is missing.
+    """
+
+    tensor: np.ndarray | COO
+    weights: np.ndarray | None = None
+    stored: bool = False
+    hidden: np.ndarray | None = None
+    labels: Labels | None = None
+    by_slice: bool = False
+
+    def with_unit_mode(self) -> "Observations":
+        """The same with a last mode of length 1."""
+        tensor, weights = self.tensor, self.weights
+        if isinstance(tensor, COO):
+            indices = *tensor._indices, np.zeros(tensor.nnz, np.int32)
+            return self._replace(tensor=COO._of_sorted(indices, tensor.values, (*tensor.shape, 1)))
+        return self._replace(tensor=tensor[..., None], weights=None if weights is None else weights[..., None])
+
+    def storage(self, dtype: np.dtype) -> Storage:
+        """The data, to be multiplied in `dtype`."""
+        if self.weights is None and not (self.stored or self.by_slice):
+            complete = storage(self.tensor, dtype)
+            if not math.isnan(complete.squared_norm):
+                return complete
+        if isinstance(self.tensor, COO):
+            return WeightedSparse(self.tensor, dtype, 1.0, self.weights, zeros=not self.stored)
+        return WeightedDense(self.tensor, dtype, 1.0, self.weights)
+
+
+def labels_of(tensor: Any) -> Labels | None:
+    """Those of a `DataArray`, whose dimensions without coordinates are numbered, or of a COO from a table."""
+    if hasattr(tensor, "dims") and hasattr(tensor, "coords"):
+        return {name: np.array(tensor[name]) for name in tensor.dims}
+    return tensor.labels if isinstance(tensor, COO) else None
+
+
+def _per_cell(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """An array of the tensor's shape. A mode of length 1 stands for the whole mode."""
+    sparse = None if type(value) is np.ndarray else as_coo(value, name)
+    array = checks.real_array(value if sparse is None else sparse.to_dense(), name)
+    if array.ndim != len(shape) or any(
+        given not in (1, length) for given, length in zip(array.shape, shape, strict=True)
+    ):
+        raise ValueError(f"{name} has shape {array.shape}, but tensor has shape {shape}")
+    return array
+
+
+def _refuse(bad: np.ndarray, array: np.ndarray, name: str, rule: str) -> None:
+    if bad.any():
+        where = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+        raise ValueError(f"{name} has {np.broadcast_to(array, bad.shape)[where]} at index {where}; {rule}")
+
+
+def _known(observed: Any, shape: tuple[int, ...]) -> np.ndarray:
+    mask = _per_cell(observed, "observed", shape)
+    if mask.dtype != bool:
+        _refuse((mask != 0) & (mask != 1), mask, "observed", "it must be true or 1 where a value is known, else 0")
+    return mask.astype(bool, copy=False)
+
+
+def _apply_weights(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weights, with 0 where `values` is NaN. `values` gets NaN where they are 0."""
+    known, most = ~np.isnan(values), float(np.finfo(values.dtype).max) ** 0.7
+    _refuse(
+        known & ~((weights >= 0) & (weights < most)), weights, "entry_weights", f"each must be from 0 to {most:.0e}"
+    )
+    result = np.zeros_like(values)
+    np.copyto(result, weights, where=known, casting="unsafe")
+    if result.max(initial=0) < 1 / most and (known & (weights > 0)).any():
+        raise ValueError(f"entry_weights are all below {1 / most:.0e}, which is too small for {values.dtype}")
+    values[result == 0] = np.nan
+    return result
+
+
+def _entry_weights(tensor: COO, given: Any, stored: bool) -> np.ndarray | None:
+    """A weight for each stored entry, or None if absent cells have weights too."""
+    sparse = None if type(given) is np.ndarray else as_coo(given, "entry_weights")
+    if sparse is not None:
+        if sparse.shape != tensor.shape or not all(map(np.array_equal, sparse._indices, tensor._indices)):
+            raise ValueError("sparse entry_weights must have the shape and the coordinates of tensor")
+        return sparse.values
+    if np.ndim(given) != 1:
+        weights = np.broadcast_to(_per_cell(given, "entry_weights", tensor.shape), tensor.shape)
+        return weights[tensor._indices] if stored else None
+    weights = checks.real_array(given, "entry_weights", may_be_empty=True)
+    if len(weights) != tensor.nnz:
+        raise ValueError(f"entry_weights has {len(weights)} entries, but tensor stores {tensor.nnz}")
+    if not tensor._as_given:
+        raise ValueError(
+            "tensor has sorted its entries, so the order of entry_weights is ambiguous; "
+            "pass COO(coords, weights, shape) instead"
+        )
+    return weights
+
+
+def _of_dense(tensor: np.ndarray | COO, masked: Any, observed: Any, entry_weights: Any) -> Observations:
+    known = True if observed is None else _known(observed, tensor.shape)
+    weights = None if entry_weights is None else _per_cell(entry_weights, "entry_weights", tensor.shape)
+    values = tensor.to_dense() if isinstance(tensor, COO) else tensor.astype(checks.working_dtype(tensor))
+    hidden = np.broadcast_to(np.logical_not(known) | (weights is not None and weights == 0), values.shape)
+    for mask in masked, hidden:
+        np.copyto(values, np.nan, where=mask)
+    weights = None if weights is None else _apply_weights(values, weights)
+    return Observations(values, weights, hidden=np.packbits(hidden) if hidden.any() else None)
+
+
+def observe(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Observations:
+    """Check the arguments of a fit. The data is copied only if cells are to be hidden or weighted."""
+    if isinstance(tensor, Observations):
+        return tensor
+    labels, masked = labels_of(tensor), np.False_
+    if type(tensor) is not np.ndarray and checks.has_masked_entries(tensor):
+        tensor = np.ma.asarray(tensor)
+        tensor, masked = tensor.data, tensor.mask
+    tensor, stored = as_tensor(tensor, 2), isinstance(observed, str)
+    if stored:
+        checks.choice(observed, "observed", ("stored",))
+        if not isinstance(tensor, COO):
+            raise ValueError('observed="stored" needs a sparse tensor; give a dense one a mask, or NaN in its gaps')
+    if entry_weights is None and not masked.any() and (observed is None or stored):
+        return Observations(tensor, stored=stored, labels=labels)
+    if isinstance(tensor, COO) and (observed is None or stored):
+        given = _entry_weights(tensor, entry_weights, stored)
+        if given is not None:
+            values = tensor.values.copy()
+            weights = _apply_weights(values, given)
+            return Observations(COO._of_sorted(tensor._indices, values, tensor.shape), weights, stored, labels=labels)
+    return _of_dense(tensor, masked, observed, entry_weights)._replace(labels=labels)
