@@ -91,7 +91,7 @@ class AcceleratedTensor(pyttb.tensor):
         if is_small(self.data, 4):
             return None
         data = as_tensor(self.data, 2)
-        return math.sqrt(storage(data, checks.working_dtype(data)).squared_norm())
+        return math.sqrt(storage(data, checks.working_dtype(data)).squared_norm)
 
     @instead_of(pyttb.tensor.ttm)
     def ttm(self, matrix: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:
@@ -143,7 +143,7 @@ class AcceleratedSptensor(pyttb.sptensor):
     @instead_of(pyttb.sptensor.norm)
     def norm(self) -> float:
         coo = self._operand()
-        return math.sqrt(storage(coo, coo.dtype).squared_norm())
+        return math.sqrt(storage(coo, coo.dtype).squared_norm)
 
     @instead_of(pyttb.sptensor.ttm)
     def ttm(self, matrices: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:

@@ -25,7 +25,7 @@ def _norm(tensor: Any, order: Any = 2, axis: Any = None) -> Any:
         if tensor.size < _UNTHREADED:
             return np.sqrt(np.vdot(tensor, tensor))
         if tensor.ndim > 1 and not is_small(tensor, 4):
-            return tensor.dtype.type(Dense(checks.real_array(tensor, "tensor"), tensor.dtype).squared_norm() ** 0.5)
+            return tensor.dtype.type(Dense(checks.real_array(tensor, "tensor"), tensor.dtype).squared_norm ** 0.5)
     return _NUMPY.norm(tensor, order, axis)
 
 
