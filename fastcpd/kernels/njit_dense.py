@@ -1,0 +1,109 @@
+"""The dense MTTKRP and the Khatri-Rao product for users' compiled code: the same workers, on one thread."""
+
+from typing import Any
+
+import numpy as np
+from numba import intp, uintp
+
+from fastcpd.kernels.factors import khatri_rao_rows, mode_table, rows_scratch
+from fastcpd.kernels.mttkrp import _mttkrp
+from fastcpd.kernels.panel import _pack
+from fastcpd.kernels.runs import cheapest_to_fuse, run_costs
+from fastcpd.kernels.schedule import whole_task
+from fastcpd.runtime.jit import entry_point, helper, jitable
+from fastcpd.runtime.memory import aligned_empty, as_input, workspace
+from fastcpd.runtime.target import padded
+
+_mttkrp_worker, _pack_worker = _mttkrp.worker, _pack.worker
+
+
+@helper
+def _copy_rows(matrix: np.ndarray, columns: int, out: np.ndarray, at: int) -> None:
+    for i in range(len(matrix)):
+        for r in range(columns):
+            out[uintp(at + i * columns + r)] = matrix[uintp(i), uintp(r)]
+
+
+@jitable
+def unpadded(rows: np.ndarray, rank: int) -> np.ndarray:
+    """The first `rank` columns of a matrix, moved together within its own memory."""
+    flat = rows.reshape(rows.size)
+    if rank < rows.shape[1]:
+        _copy_rows(rows, rank, flat, 0)
+    return flat[: len(rows) * rank].reshape(len(rows), rank)
+
+
+@jitable
+def _stack(factors: Any, modes: np.ndarray, rank: int, dtype: np.dtype, backwards: bool) -> np.ndarray:
+    """The factors, where the table `modes` says they are."""
+    size = 0
+    for length, start in modes:
+        size += length * rank if start >= 0 else 0
+    stacked = np.empty(size, dtype)
+    for axis in range(len(modes)):
+        if modes[axis, 1] >= 0:
+            _copy_rows(factors[len(modes) - 1 - axis if backwards else axis], rank, stacked, modes[axis, 1])
+    return as_input(stacked)
+
+
+@jitable
+def _khatri_rao(stacked: np.ndarray, modes: np.ndarray, rank: int) -> np.ndarray:
+    rows = 1
+    for length, _ in modes:
+        rows *= length
+    out = np.empty(rows_scratch(rows, rank, stacked.dtype), stacked.dtype)
+    khatri_rao_rows(stacked, modes, rank, 0, rows, out, 0)
+    return out[: rows * rank]
+
+
+@entry_point
+def _flat_mttkrp(
+    values: np.ndarray, lengths: np.ndarray, stacked: np.ndarray, modes: np.ndarray, rank: int, axis: int
+) -> np.ndarray:
+    """Apart from its caller, so that it compiles once for every order and layout."""
+    columns = padded(rank, values.dtype)
+    start, stop = cheapest_to_fuse(lengths, columns, values.itemsize, axis)
+    job = run_costs(lengths, start, stop, columns, values.itemsize)[0]
+    tasks, lines, scratch = whole_task(job, job.outer * job.inner, columns, values.itemsize)
+    panel = aligned_empty(job.depth * columns, values.dtype)
+    _pack_worker(0, 1, as_input(_khatri_rao(stacked, modes[start:stop], rank)), job.depth, rank, False, panel)
+
+    kept = np.empty((len(modes) - stop + start, 2), np.intp)
+    for i in range(len(kept)):
+        kept[i, 0], kept[i, 1] = modes[i if i < start else i + stop - start]
+    out, space = np.zeros(lengths[axis] * columns, values.dtype), workspace(1, scratch, values.dtype)
+    _mttkrp_worker(0, 1, tasks, kept, rank, columns, len(out), lines, values, None, 1.0, panel, stacked, out, space)
+    return unpadded(out.reshape(-1, columns), rank)
+
+
+@entry_point
+def dense_mttkrp(tensor: np.ndarray, factors: Any, mode: int) -> np.ndarray:
+    """X₍ₙ₎Bₙ, in the dtype of `tensor`. Nothing is checked.
+
+    `tensor` is float32 or float64, has two or more modes, none empty, and is copied unless it is
+    C- or F-contiguous. `factors` is a tuple or list with a matrix of shape (Iₙ, rank) for every
+    mode, all of one dtype and layout. `mode` is from 0 to N - 1.
+    """
+    backwards = tensor.flags.f_contiguous
+    values, lengths = (tensor.T.ravel() if backwards else tensor.ravel()), np.empty(tensor.ndim, np.intp)
+    for other, length in enumerate(tensor.shape):
+        lengths[tensor.ndim - 1 - other if backwards else other] = length
+    rank, axis = factors[0].shape[1], tensor.ndim - 1 - intp(mode) if backwards else intp(mode)
+    modes = mode_table(lengths, rank, axis)
+    return _flat_mttkrp(
+        as_input(values), lengths, _stack(factors, modes, rank, tensor.dtype, backwards), modes, rank, axis
+    )
+
+
+@entry_point
+def khatri_rao(matrices: Any) -> np.ndarray:
+    """matrices[0] ⊙ matrices[1] ⊙ …, in which the last matrix's row runs fastest. Nothing is checked.
+
+    `matrices` is a tuple or list of one or more, none empty, all of one float dtype, layout and
+    number of columns.
+    """
+    rank, lengths = matrices[0].shape[1], np.empty(len(matrices), np.intp)
+    for mode, matrix in enumerate(matrices):
+        lengths[mode] = len(matrix)
+    modes = mode_table(lengths, rank, -1)
+    return _khatri_rao(_stack(matrices, modes, rank, matrices[0].dtype, False), modes, rank).reshape(-1, rank)
