@@ -66,6 +66,9 @@ class Assignment:
         What kernels read.
     groups : list
         For each mode, the (constraint, columns) that terms cannot describe.
+    deferred : list
+        The (mode, component, column) whose simplex or box is fitted as its cone, which takes several
+        times fewer sweeps, and met by scaling on return.
     kinds : list
         For each component, a value that is equal for those that may swap places.
     scale_free : ndarray
@@ -77,6 +80,9 @@ class Assignment:
         self.groups: list[list[tuple[Any, list[int]]]] = []
         self.kinds: list[tuple[Any, ...]] = [()] * rank
         table = [self._add_mode(stack, rows) for stack, rows in zip(stacks, shape, strict=True)]
+        self.deferred: list[tuple[int, int, Column]] = []
+        if not all(column.conic for columns in table for column in columns):
+            self._defer_scales(table)
         weighted = [r for r in range(rank) if all(columns[r].pinned for columns in table)]
         self.has_weights = bool(weighted)
         if weighted:
@@ -93,6 +99,17 @@ class Assignment:
         self.terms["in_ball"] = self.scale_free & self.penalised.any(axis=0)
         self.terms.setflags(write=False)
         self.penalised_modes = [mode for mode, columns in enumerate(table) if any(each.penalised for each in columns)]
+
+    def _defer_scales(self, table: list[list[Column]]) -> None:
+        """Replace each column by its cone, where the weight can make up for rescaling it on return."""
+        for r, component in enumerate(zip(*table, strict=True)):
+            has_weight = any(column.conic for column in component) or all(column.pinned for column in component)
+            if has_weight and not any(column.penalised for column in component):
+                for mode, column in enumerate(component):
+                    grouped = any(r in members for _, members in self.groups[mode])
+                    if not (column.conic or grouped) and (cone := column.cone()):
+                        self.deferred.append((mode, r, column))
+                        table[mode][r] = cone
 
     def _add_mode(self, stack: Sequence[Constraint], rows: int) -> list[Column]:
         mode, chosen = len(self.groups), [_columns(constraint, self.rank) for constraint in stack]

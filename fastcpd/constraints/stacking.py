@@ -47,6 +47,15 @@ class Column(NamedTuple):
     pinned: bool  # its scale is set
     symmetric: bool  # its negative is as good
 
+    def cone(self) -> "Column | None":
+        """The positive multiples of a column's simplex, or of a box around zero."""
+        lower, upper, l1, ridge, form, *rest = self.term
+        if not (lower <= 0 <= upper and lower < upper):
+            return None
+        bounds = -math.inf if lower else 0, math.inf if upper else 0
+        term = *bounds, l1, ridge, terms.FREE if form == terms.SIMPLEX else form, *rest
+        return self._replace(term=term, conic=True, pinned=False)
+
 
 def _refuse_unknown_pairs(stack: Sequence[Constraint], where: str) -> None:
     # On nonnegative entries L1 is linear, so it and ridge only shift the other constraint's problem.

@@ -29,7 +29,7 @@ def _signs(problem: Problem, mode: int, factor: np.ndarray) -> np.ndarray:
         unit = factor * reciprocal(np.sqrt(column_squares(factor)))
         up, down = (column_squares(problem.shaped(mode, sign * unit) - sign * unit) for sign in (1, -1))
         signs[ordered] = np.where(down < up - 1e-9, -1, 1)[ordered]
-    if not problem.constraints.conic[mode].all():
+    if signs.min() < 0:
         signs[(factor.min(axis=0) >= terms["lower"]) & (factor.max(axis=0) <= terms["upper"]) & ~ordered] = 1
     return np.where(problem.constraints.symmetric[mode], 1, signs)
 

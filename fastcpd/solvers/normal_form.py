@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastcpd.constraints.assignment import column_squares
-from fastcpd.kernels.terms import TOP_K
+from fastcpd.kernels.terms import SIMPLEX, TOP_K
 from fastcpd.models import CPModel
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import Factors, State, seal
@@ -43,6 +43,15 @@ def _stand_in(rows: int, term: np.void) -> np.ndarray:
     return (np.arange(rows) < count) * count**-0.5 * (1 if term["upper"] else -1)
 
 
+def _rescale(column: np.ndarray, term: tuple) -> float:
+    """Scale a unit column onto its simplex, or into its box. Returns what it was divided by."""
+    lower, upper, _, _, form, *_ = term
+    shares = (float(extreme) / bound for extreme, bound in ((column.min(), lower), (column.max(), upper)) if bound)
+    divisor = float(column.sum(dtype=np.float64)) if form == SIMPLEX else max(1, *shares)
+    np.clip(column / np.float64(divisor), lower, upper, out=column)
+    return divisor
+
+
 def to_model(problem: Problem, state: State) -> CPModel:
     """The state's model in the data's units, with components by falling size.
 
@@ -62,6 +71,7 @@ def to_model(problem: Problem, state: State) -> CPModel:
     balance_signs(signs, free, 1)
 
     order, units = _by_size(norms.prod(axis=0), constraints.kinds), []
+    weights = weights[order]
     for factor, scales, terms in zip(factors, (signs * reciprocal(taken))[:, order], constraints.terms, strict=True):
         unit = factor.take(order, axis=1)
         unit *= scales
@@ -69,7 +79,10 @@ def to_model(problem: Problem, state: State) -> CPModel:
             for r in np.flatnonzero(scales == 0):
                 unit[:, r] = _stand_in(len(unit), terms[r])
         units.append(unit)
-    weights = weights[order] * units.pop()[0] if constraints.has_weights else weights[order]
+    for mode, r, column in constraints.deferred:
+        weights[r] *= _rescale(units[mode][:, r], column.term)
+    if constraints.has_weights:
+        weights *= units.pop()[0]
     return CPModel(weights.astype(problem.dtype), units)
 
 

@@ -78,14 +78,15 @@ class Problem(abc.ABC):
         self.eps, self.plan = float(np.finfo(self.dtype).eps), self.tensor.plan(self.rank)
         self.incomplete = None if self.tensor.complete else cast(Incomplete, self.tensor)
         self._known: Factors = []  # the last that passed `checked`
-        self._constrain(assignment)
+        self.constrain(assignment)
         self._prepare()
 
     def _implied(self, stacks: Stacks) -> Stacks:
         """The constraints, with those that the loss brings."""
         return stacks
 
-    def _constrain(self, assignment: Assignment) -> None:
+    def constrain(self, assignment: Assignment) -> None:
+        """Set the constraints, before any step is made."""
         self.constraints, self.lower = assignment, assignment.terms["lower"]
         self._terms, self._projections = list(assignment.terms), [projection(assignment, m) for m in self.all_modes]
         self._known_penalties: dict[int, tuple[Any, float]] = dict.fromkeys(assignment.penalised_modes, (None, 0.0))

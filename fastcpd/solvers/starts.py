@@ -13,6 +13,7 @@ from fastcpd.solvers.normal_form import column_norms
 from fastcpd.solvers.poisson import Poisson
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import Factors, State, seal
+from fastcpd.solvers.warm_up import warmed_up
 
 _EXACT_SVD = 256  # mode length up to which one pass builds the whole Gram matrix
 _ORTHOGONAL_SWEEPS = 2
@@ -150,9 +151,7 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
         checks.choice(init, "init", ("auto", "random", "svd"))
         # A stream of its own: data planted from the same seed must not be its own start.
         factors = _generated(problem, init, np.random.default_rng(generator.integers(1 << 62)))
-        state = feasible(
-            problem, factors, column_norms(factors), np.full(problem.rank, problem.full_norm / problem.rank)
-        )
+        state = warmed_up(problem, factors)
     else:
         state = _resumed(problem, init, rescale)
     return _covering(problem, state) if rescale and isinstance(problem, Poisson) else state

@@ -19,6 +19,7 @@ def _cycles(problem: Problem, mode: int) -> int:
 
 
 def _solver(problem: Problem, mode: int) -> ModeSolver:
+    """The one table from a mode's constraints to its solver."""
     rows, cycles, counts = problem.shape[mode], _cycles(problem, mode), isinstance(problem, Poisson)
     terms, shared = problem.constraints.held(mode), not (counts or problem.incomplete)
     if counts:
