@@ -86,25 +86,21 @@ from numba import njit, prange
 from numba.core.runtime import rtsys
 from fastcpd import kernels
 
-@njit
-def checksum(x, coords, a):
-    factors = [a.copy(), 2 * a, 3 * a]
-    dense = kernels.dense_mttkrp(x, factors, 0)
-    sparse = kernels.coo_mttkrp(kernels.coo_layout(coords, x.ravel(), x.shape, 0), factors)
-    kernels.hals_update(factors[0], kernels.gram_matrix(kernels.khatri_rao(factors[1:])), dense)
-    return factors[0].sum() + sparse.sum()
-
 @njit(parallel=True, cache=True)
-def each(tensors, coords, a):
-    out = np.empty(len(tensors))
+def each(tensors, coords, starts):
+    out = np.empty_like(starts)
     for i in prange(len(tensors)):
-        out[i] = checksum(tensors[i], coords, a)
+        x, a = tensors[i], starts[i].copy()
+        dense = kernels.dense_mttkrp(x, (a, a, a), 0)
+        sparse = kernels.coo_mttkrp(kernels.coo_layout(coords, x.ravel(), x.shape, 0), (a, a, a))
+        kernels.hals_update(a, kernels.gram_matrix(kernels.khatri_rao((a, a))), dense + sparse, -np.inf)
+        out[i] = a
     return out
 
 rng = np.random.default_rng(0)
-tensors, coords, a = rng.random((200, 9, 9, 9)), np.argwhere(np.ones((9, 9, 9))), rng.random((9, 5))
-alone = [checksum.py_func(x, coords, a) for x in tensors]
-print(np.allclose(each(tensors, coords, a), alone, rtol=1e-13), len(each.stats.cache_hits))
+tensors, starts = rng.random((200, 9, 9, 9)), rng.random((200, 9, 5))
+arguments = tensors, np.argwhere(np.ones((9, 9, 9))).copy(), starts
+print(np.allclose(each(*arguments), each.py_func(*arguments), rtol=0, atol=1e-12), len(each.stats.cache_hits))
 print(rtsys.get_allocation_stats().alloc - rtsys.get_allocation_stats().free)
 """)
     for hits in "01":
