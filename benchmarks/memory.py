@@ -1,5 +1,9 @@
 """A fit's peak memory beyond six copies of the factors, as a share of the tensor's size."""
 
+import warnings
+
+import numpy as np
+
 import fastcpd as fc
 
 from .data import load
@@ -11,11 +15,15 @@ CASES = [
 
     "61x61x61x61 r16", "27x27x27x27x27 r50", "4000x4000 r50 svd", "470x470x470 r16 u1",
     "3x200x400x420 r40 u1 svd", "380x380x380 r8 u2 nonneg",
+    "235x235x235 r16 nan", "300x300x300 r40 f4 nonneg nan", "1000000x4x4 r8 nan", "3600x3600 r60 nan",
 ]  # fmt: skip
 
 
 def measure(label):
+    warnings.simplefilter("ignore", UserWarning)  # random data is degenerate, and gaps may hide a slice
     case = load(label)
+    if "nan" in label:
+        case.tensor[case.tensor < 0.3] = np.nan
     options = {"constraints": fc.NonNegative() if case.nonnegative else None, "tol": 0, "progress": False}
     init = "svd" if "svd" in label else "auto"
     extra = beyond_factors(lambda sweeps: fc.cp(case.tensor, case.rank, max_iter=sweeps, init=init, **options))

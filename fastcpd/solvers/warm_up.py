@@ -44,8 +44,7 @@ def warmed_up(problem: Problem, factors: Factors) -> State:
     state = feasible(easier, factors, column_norms(factors), np.full(problem.rank, problem.full_norm / problem.rank))
     if easier is problem:
         return state
-    factors = run(
-        extrapolate(easier, revive(easier, block_update(easier))), state, [after_sweeps(_SWEEPS)]
-    ).best.factors
+    step = extrapolate(easier, revive(easier, block_update(easier)))
+    factors = run(step, state, [after_sweeps(_SWEEPS)]).best.factors
     norms = column_norms(factors)
     return feasible(problem, factors, norms, norms.prod(axis=0))
