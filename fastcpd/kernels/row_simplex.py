@@ -5,12 +5,13 @@ Each step moves weight between the two entries that gain most, so a row stays on
 
 import numpy as np
 
+from fastcpd.kernels.least_squares import SETTLED
 from fastcpd.kernels.symmetric import place
 from fastcpd.runtime.jit import Kernel, share
 from fastcpd.runtime.memory import scratch_of, workspace
 from fastcpd.runtime.threads import parts_for
 
-_STEPS = 6  # for each entry
+_STEPS = 3  # for each entry
 
 
 @Kernel
@@ -41,7 +42,7 @@ def _trade(
                         giver, amount, best = r, step, gain
             if not amount:
                 break
-            enough = max(enough, 1e-6 * best)
+            enough = max(enough, SETTLED * best)
             work[taker], work[giver] = work[taker] + amount, work[giver] - amount
             for r in range(count):
                 work[count + r] -= amount * (work[(2 + taker) * count + r] - work[(2 + giver) * count + r])
@@ -55,5 +56,5 @@ def _trade(
 def trade(members: np.ndarray, grams: np.ndarray, slopes: np.ndarray, columns: np.ndarray) -> None:
     """Improve the `members` of `columns` in place. `slopes` is half their descent at the start."""
     count = len(members)
-    parts = parts_for(columns.shape[1] * count * count * 20)
+    parts = parts_for(columns.shape[1] * count * count * 40)
     _trade(parts, members, grams, slopes, columns, workspace(parts, (2 + count) * count, columns.dtype))

@@ -52,13 +52,12 @@ def _own_row(factor: np.ndarray, row: int, width: int, work: np.ndarray) -> None
 @inlined
 def _gather_batch(cells: Any, first: int, count: int, work: np.ndarray, at: int) -> None:
     """Pack Khatri-Rao rows for the tile, and put the model at each cell before them. `work` starts with the row."""
-    for j in range(count):
-        model = _splat(work, 0)
-        for c in range(0, cells[3], _STRIP):
+    for c in range(0, cells[3], _STRIP):
+        own = _load(work, c)
+        for j in range(count):
             strip = _gather(cells, first + j, c)
             store(work, at + _BATCH + c * _BATCH + j * _STRIP, strip)
-            model += strip * _load(work, c)
-        work[uintp(at + j)] = total(model)
+            work[uintp(at + j)] = total(strip * own) + (work[uintp(at + j)] if c else 0.0)
 
 
 @helper
@@ -80,7 +79,7 @@ def _grams(
 ) -> None:  # fmt: skip
     """`cuts`, and the spare rows of `out`, are as for the MTTKRP."""
     work, rank, cells = scratch_of(space, part), factor.shape[1], (sources, len(modes[0].rows), table, width)
-    ratios_at, models_at = width, 2 * width
+    ratios_at, shares_at, models_at = width, 2 * width, 2 * width + _BATCH
     packed_at = models_at + _BATCH
     weighted_at, sums_at = packed_at + _BATCH * width, packed_at + 2 * _BATCH * width
     begin = cuts[part, 1]
@@ -96,14 +95,16 @@ def _grams(
         for first in range(begin, end, _BATCH):
             count = min(_BATCH, end - first)
             _gather_batch(cells, first, count, work, models_at)
+            for j in range(count):
+                reach = 1 / max(work[uintp(models_at + j)], 1e-140) if kind == COUNTS else 1.0
+                work[uintp(models_at + j)] = reach
+                work[uintp(shares_at + j)] = 1.0 if kind == ONES else values[uintp(first + j)] * reach
             for c in range(0, width, _STRIP):
                 ratios = _load(work, ratios_at + c)
                 for j in range(count):
-                    strip = _load(work, packed_at + c * _BATCH + j * _STRIP)
-                    reach = 1 / max(work[uintp(models_at + j)], 1e-140) if kind == COUNTS else 1.0
-                    strip = strip * (1.0 if kind == ONES else values[uintp(first + j)] * reach)
+                    strip = _load(work, packed_at + c * _BATCH + j * _STRIP) * work[uintp(shares_at + j)]
                     ratios += strip
-                    store(work, weighted_at + j * width + c, strip * reach)
+                    store(work, weighted_at + j * width + c, strip * work[uintp(models_at + j)])
                 store(work, ratios_at + c, ratios)
             _add_outer_products(work, (rank, width, count, weighted_at, packed_at), sums_at, first > begin, lines)
         at = 0
@@ -122,7 +123,7 @@ def row_grams(layout: Layout, table: Table, kind: int, factor: np.ndarray, rows:
     count, size = len(starts) - 1, packed_size(rank)
     parts = parts_for(int(starts[-1] - starts[0]) * (20 + size / 3) + count * 2 * size)
     cuts, out = even_cuts(starts, parts, 12), np.empty((count + parts, size + rank * (kind == COUNTS)))
-    space = workspace(parts, _BATCH + (2 + 2 * _BATCH + rank) * width, _FLOAT64)
+    space = workspace(parts, 2 * _BATCH + (2 + 2 * _BATCH + rank) * width, _FLOAT64)
     _grams(parts, cuts, starts, *layout[1:], table.values, width, kind, factor[rows], _NO_LINES, out, space)
     for part in range(1, parts):
         out[cuts[part, 0] - 1] += out[count + part]

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcpd.constraints import Assignment, Custom, Fixed, Orthonormal
-from fastcpd.constraints.assignment import fixed_values, is_row_simplex
+from fastcpd.constraints.assignment import is_row_simplex
 from fastcpd.kernels import columns as column_kernels
 from fastcpd.kernels.least_squares import SETTLED, Solver
 from fastcpd.kernels.row_simplex import trade
 from fastcpd.kernels.symmetric import packed_size, places, triangle
 from fastcpd.kernels.terms import FREE, GROUP_LASSO, HELD, SMOOTH, TOP_K
+from fastcpd.runtime.blas import serial_blas
 
 _NO_FLOOR = np.empty((0, 0))
 
@@ -36,12 +37,10 @@ class _Quadratic(NamedTuple):
         return -float(np.einsum("ri,ri->", self.slopes(range(len(columns)), columns) + self.targets, columns))
 
 
+@serial_blas
 def _nearest_orthonormal(rows: np.ndarray) -> np.ndarray:
-    from fastcpd.runtime.blas import serial_blas  # noqa: PLC0415 - other fits should not pay for this import
-
-    with serial_blas:
-        left, _, right = np.linalg.svd(rows.T, full_matrices=False)
-        return right.T @ left.T
+    left, _, right = np.linalg.svd(rows.T, full_matrices=False)
+    return right.T @ left.T
 
 
 def _turn_orthonormal(_: Any, members: list[int], block: _Quadratic, columns: np.ndarray, __: int) -> None:
@@ -50,7 +49,7 @@ def _turn_orthonormal(_: Any, members: list[int], block: _Quadratic, columns: np
     Rows' own matrices are replaced by a multiple of their mean. The number of rows is always a large enough one.
     """
     rows, old, slopes = block.grams.shape[1], columns[members], block.slopes(members, columns)
-    pull = np.einsum("rs,si->ri", block.grams.mean(axis=1)[places(len(columns))[np.ix_(members, members)]], old)
+    pull = np.einsum("rs,si->ri", block.grams.sum(axis=1)[places(len(columns))[members][:, members]] / rows, old)
     stiffness = 1
     while True:
         columns[members] = _nearest_orthonormal(slopes + stiffness * pull)
@@ -109,9 +108,9 @@ def coupled_solver(constraints: Assignment, mode: int, terms: np.ndarray, shared
 def projection(constraints: Assignment, mode: int) -> Callable[[np.ndarray], np.ndarray] | None:
     """The map to a nearby factor that meets the mode's constraints, or None if they are bounds at most.
 
-    `Custom` is left out: only its prox knows what is feasible.
+    Fixed columns are left as they are, and so are those of `Custom`: only its prox knows what is feasible.
     """
-    groups = [group for group in constraints.groups[mode] if not isinstance(group[0], Custom)]
+    groups = [group for group in constraints.groups[mode] if not isinstance(group[0], Fixed | Custom)]
     if not groups and not any(form >= TOP_K or ball for *_, form, _, ball in constraints.terms[mode].tolist()):
         return None
     terms = constraints.held(mode)
@@ -125,9 +124,7 @@ def projection(constraints: Assignment, mode: int) -> Callable[[np.ndarray], np.
         if has_shapes:
             column_kernels.descend(terms, 1, identity, columns.copy(), _NO_FLOOR, columns)
         for constraint, members in groups:
-            if isinstance(constraint, Fixed):
-                columns[members] = fixed_values(constraint, members).T
-            elif is_row_simplex(constraint):
+            if is_row_simplex(constraint):
                 shares = np.maximum(columns[members], 0)
                 shares += ~shares.any(axis=0)
                 columns[members] = shares / shares.sum(axis=0)

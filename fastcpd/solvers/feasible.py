@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fastcpd.constraints.assignment import column_squares
+from fastcpd.constraints import Fixed
+from fastcpd.constraints.assignment import column_squares, fixed_values
 from fastcpd.kernels.terms import RISING, SIMPLEX
 from fastcpd.solvers.normal_form import balance_signs, column_norms, reciprocal, scaled
 from fastcpd.solvers.problem import Problem
@@ -17,6 +18,9 @@ def within(problem: Problem, mode: int, factor: np.ndarray) -> np.ndarray:
         np.copyto(factor, lower, where=factor < lower)
     if min(upper.tolist()) < np.inf:
         np.copyto(factor, upper, where=factor > upper)
+    for group, members in problem.constraints.groups[mode]:
+        if isinstance(group, Fixed):
+            factor[:, members] = fixed_values(group, members)
     return factor
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.kernels.terms import unconstrained
 from fastcpd.models import CPModel, as_model
-from fastcpd.solvers.feasible import feasible
+from fastcpd.solvers.feasible import feasible, within
 from fastcpd.solvers.normal_form import column_norms
 from fastcpd.solvers.poisson import Poisson
 from fastcpd.solvers.problem import Problem
@@ -73,7 +73,7 @@ def _generated(problem: Problem, init: str, rng: np.random.Generator) -> Factors
     factors = [(_from_svd if init == "svd" else _random)(problem, mode, rng) for mode in problem.all_modes]
     if init == "auto":
         moving = problem.modes(None)
-        held = (factor if mode in moving else problem.shaped(mode, factor) for mode, factor in enumerate(factors))
+        held = (factor if mode in moving else within(problem, mode, factor) for mode, factor in enumerate(factors))
         factors = list(_orthogonalised(problem, State(list(map(seal, held)))))
     for mode, (bounded, unseen) in enumerate(zip(problem.lower >= 0, problem.unseen, strict=True)):
         if bounded.any() or len(unseen):

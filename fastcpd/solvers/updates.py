@@ -18,6 +18,12 @@ def _cycles(problem: Problem, mode: int) -> int:
     return min(max(affordable, 3), 30)
 
 
+def _column_cycles(problem: Problem, mode: int) -> int:
+    """The same for a prox on one thread. On small data the time to match is Python's."""
+    budget = math.prod(problem.shape) * max(problem.rank, 8) // 120 + 60_000
+    return min(max(budget // (problem.shape[mode] * problem.rank * (problem.rank // 2 + 60)), 2), 30)
+
+
 def _solver(problem: Problem, mode: int) -> ModeSolver:
     """The one table from a mode's constraints to its solver."""
     rows, cycles, counts = problem.shape[mode], _cycles(problem, mode), isinstance(problem, Poisson)
@@ -27,7 +33,7 @@ def _solver(problem: Problem, mode: int) -> ModeSolver:
     groups = [constraint for constraint, _ in problem.constraints.groups[mode] if not isinstance(constraint, Fixed)]
     entrywise = not any(form > HELD or ball for *_, form, _, ball in terms.tolist())
     if groups or not entrywise:
-        solver = coupled_solver(problem.constraints, mode, terms, shared, cycles)
+        solver = coupled_solver(problem.constraints, mode, terms, shared, _column_cycles(problem, mode))
         return ModeSolver(solver, entrywise and all(map(is_row_simplex, groups)))
     if shared:
         pivot_noise = 32 * problem.eps + 4 * problem.rank * math.ulp(1)  # from the MTTKRP, and from factorising
