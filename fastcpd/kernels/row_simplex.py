@@ -26,11 +26,11 @@ def _trade(
             work[r], work[count + r] = columns[members[r], i], slopes[r, i]
             for s in range(count if i == first or grams.shape[1] > 1 else 0):
                 work[(2 + r) * count + s] = grams[place(members[r], members[s]), min(i, grams.shape[1] - 1)]
-        enough = 0.0
+        enough = tie = 0.0  # a trade levels two slopes, and rounding must not choose between them
         for _ in range(_STEPS * count):
             taker, giver, amount, best = 0, 0, 0.0, enough
             for r in range(count):
-                taker = r if work[count + r] > work[count + taker] else taker
+                taker = r if work[count + r] > work[count + taker] + tie else taker
             for r in range(count):
                 drop = work[count + taker] - work[count + r]
                 if drop > 0 and work[r] > 0:
@@ -42,7 +42,7 @@ def _trade(
                         giver, amount, best = r, step, gain
             if not amount:
                 break
-            enough = max(enough, SETTLED * best)
+            enough, tie = max(enough, SETTLED * best), 1e-6 * (work[count + taker] - work[count + giver])
             work[taker], work[giver] = work[taker] + amount, work[giver] - amount
             for r in range(count):
                 work[count + r] -= amount * (work[(2 + taker) * count + r] - work[(2 + giver) * count + r])
