@@ -9,7 +9,9 @@ import numpy as np
 
 import fastcpd as fc
 from fastcpd.runtime.clock import on_first_compile, stopwatch
-from fastcpd.tensors.storage import storage
+from fastcpd.tensors.coo import as_tensor
+from fastcpd.tensors.intake import as_blocks, complete_storage
+from fastcpd.tensors.storage import count_cells
 
 _PLANTED_SHAPE, _PLANTED_RANK, _PLANTED_NOISE = (40, 30, 20), 3, 0.01
 
@@ -45,7 +47,7 @@ def _planted(loss: str) -> tuple[np.ndarray, str]:
 
 def _read(path: str, index_base: int | None) -> np.ndarray | fc.COO:
     try:
-        tensor = fc.read_tensor(path, index_base)
+        tensor = fc.read_tensor(path, index_base, mapped=True)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
     return fc.to_tensor(tensor) if isinstance(tensor, fc.CPModel) else tensor
@@ -61,7 +63,7 @@ def _fit_and_report(tensor: np.ndarray | fc.COO, name: str, rank: int, options: 
         fit = fc.cp(tensor, rank, constraints=constraints, loss=options.loss, n_starts=options.starts, rng=options.seed)
         seconds = clock.working
     stored = f", {tensor.nnz} entries" if isinstance(tensor, fc.COO) else ""
-    gaps = sum(np.count_nonzero(np.isnan(values)) for values, _ in storage(tensor, fit.model.weights.dtype).pieces())
+    gaps = count_cells(complete_storage(as_blocks(tensor) or as_tensor(tensor, 2), fit.model.weights.dtype), np.isnan)
     print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}{stored}")
     if gaps:
         print(f"missing         {gaps} cells")

@@ -1,6 +1,7 @@
 """Check and convert what users pass. Code below this point trusts its arguments."""
 
 import math
+import mmap
 import numbers
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -41,21 +42,37 @@ def dimensions(lengths: tuple[int, ...], name: str, ndim: int | None = None, min
         raise ValueError(f"{name} must be {wanted}, but has shape {lengths}")
 
 
+def is_mapped(value: Any) -> bool:
+    """Whether it is an array, or a view of one, whose memory is a mapped file."""
+    while hasattr(value, "base"):
+        value = value.base
+    return isinstance(value, mmap.mmap)
+
+
+def readable_dtype(
+    array: Any, name: str, ndim: int | None = None, min_ndim: int = 0, may_be_empty: bool = False
+) -> np.dtype:
+    """The type that kernels read an array as. Only its shape and dtype are looked at."""
+    dtype = array.dtype
+    if dtype.kind not in "fiub":
+        raise TypeError(f"{name} must be an array of real numbers, not dtype {dtype}")
+    dimensions(array.shape, name, ndim, min_ndim)
+    if not (array.size or may_be_empty):
+        raise ValueError(f"{name} is empty: it has shape {array.shape}")
+    if dtype.kind == "f":
+        return FLOAT32 if dtype.itemsize <= 4 else FLOAT64
+    return dtype.newbyteorder("=")
+
+
 def real_array(
     value: Any, name: str, ndim: int | None = None, min_ndim: int = 0, may_be_empty: bool = False
 ) -> np.ndarray:
     """`value` as an array of a type that kernels read."""
     array = any_array(value, name)
-    dtype = array.dtype
-    if dtype.kind not in "fiub":
-        found = f"dtype {dtype}" if array.ndim else type(value).__name__
-        raise TypeError(f"{name} must be an array of real numbers, not {found}")
-    dimensions(array.shape, name, ndim, min_ndim)
-    if not (array.size or may_be_empty):
-        raise ValueError(f"{name} is empty: it has shape {array.shape}")
-    if dtype.kind == "f" and dtype not in (FLOAT32, FLOAT64):
-        return array.astype(FLOAT32 if dtype.itemsize <= 4 else FLOAT64)
-    return array if dtype.isnative and array.flags.aligned else array.astype(dtype.newbyteorder("="))
+    if not array.ndim and array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must be an array of real numbers, not {type(value).__name__}")
+    dtype = readable_dtype(array, name, ndim, min_ndim, may_be_empty)
+    return array if dtype == array.dtype and array.flags.aligned else array.astype(dtype)
 
 
 def array_list(values: Any, name: str) -> list[Any]:
@@ -177,6 +194,11 @@ def choice(value: Any, name: str, options: tuple[Any, ...]) -> None:
     """Refuse anything but one of `options`."""
     if not isinstance(value, str | bool | np.bool_) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def stays_cached(size: int) -> bool:
+    """Whether a file of `size` bytes can be expected to stay in the page cache once it is read."""
+    return size <= _MEMORY / 2
 
 
 def fits_in_memory(size: int, what: str) -> None:

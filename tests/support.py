@@ -85,6 +85,15 @@ def true_error(tensor, model):
     return np.linalg.norm(tensor - full(model)) / np.linalg.norm(tensor)
 
 
+def assert_same_fit(found, expected):
+    """The same iterates, to 1e-9."""
+    np.testing.assert_allclose(found.history, expected.history, rtol=1e-9)
+    np.testing.assert_allclose(found.rel_error, expected.rel_error, rtol=1e-9)
+    np.testing.assert_allclose(found.model.weights, expected.model.weights, rtol=1e-9)
+    for ours, theirs in zip(found.model.factors, expected.model.factors, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-9 * np.abs(theirs).max(), equal_nan=False)
+
+
 def planted(shape, rank, seed=0, noise=0.0, signed=False):
     rng = np.random.default_rng(seed)
     draw = rng.standard_normal if signed else rng.random

@@ -14,7 +14,7 @@ from fastcpd.models import CPModel, TuckerModel, as_model, is_model, is_pair
 from fastcpd.output import write_result
 from fastcpd.tensors.coo import COO, as_tensor
 from fastcpd.tensors.dense import Dense
-from fastcpd.tensors.storage import storage
+from fastcpd.tensors.intake import as_blocks, complete_storage
 
 
 def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> np.ndarray:
@@ -139,7 +139,7 @@ def mttkrp(
     array([[1138., 1760.],
            [2866., 4640.]])
     """
-    array = as_model(tensor, "tensor") if is_model(tensor) else as_tensor(tensor, 2)
+    array = as_model(tensor, "tensor") if is_model(tensor) else as_blocks(tensor) or as_tensor(tensor, 2)
     shape = tuple(map(len, array.factors)) if isinstance(array, tuple) else array.shape
     mode = checks.index(mode, len(shape))
     own_weights = None
@@ -164,7 +164,7 @@ def mttkrp(
     if isinstance(array, tuple):
         result = _model_mttkrp(array, others, mode)
     else:
-        result = storage(array, dtype).mttkrp(others, mode)[:, :rank]
+        result = complete_storage(array, dtype).mttkrp(others, mode)[:, :rank]
     if out is None:
         return contiguous(result)
     return write_result(out, result.shape, dtype, (), lambda target: copy_into(target, result))

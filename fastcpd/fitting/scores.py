@@ -14,8 +14,8 @@ from fastcpd.fitting.decompose import PROBLEMS
 from fastcpd.fitting.results import CPResult, checked_fit
 from fastcpd.solvers.feasible import within
 from fastcpd.solvers.normal_form import scaled
-from fastcpd.tensors.coo import COO
-from fastcpd.tensors.observations import Observations, observe
+from fastcpd.tensors.intake import take_in
+from fastcpd.tensors.observations import Observations
 
 _MOST_UPDATES = 500
 
@@ -40,12 +40,12 @@ def _row_constraints(stack: tuple[Constraint, ...]) -> list[Constraint]:
 
 
 def _samples(fit: CPResult, new: Any, mode: int, observed: Any, entry_weights: Any) -> Observations:
-    data, shape = observe(new, observed, entry_weights), [len(factor) for factor in fit.model.factors]
+    data, shape = take_in(new, observed, entry_weights), [len(factor) for factor in fit.model.factors]
     found = list(data.tensor.shape)
     if len(found) != len(shape) or found[:mode] + found[mode + 1 :] != shape[:mode] + shape[mode + 1 :]:
         wanted = ", ".join("n" if other == mode else str(length) for other, length in enumerate(shape))
         raise ValueError(f"new has shape {tuple(found)}, but the fit needs ({wanted}) for n samples in mode {mode}")
-    return data._replace(stored=True) if fit.setting.stored and isinstance(data.tensor, COO) else data
+    return data._replace(stored=True) if fit.setting.stored and data.is_sparse else data
 
 
 def _start(problem: solvers.Problem, fit: CPResult, mode: int) -> solvers.State:

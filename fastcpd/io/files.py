@@ -32,8 +32,10 @@ def _path(path: Any) -> Path:
     return Path(path)
 
 
-def _read_npy(file: Any) -> np.ndarray:
+def _read_npy(file: Any, mapped: bool) -> np.ndarray:
     try:
+        if mapped:
+            return np.lib.format.open_memmap(file.name, "r")
         array = np.lib.format.read_array(file, allow_pickle=False)
     except ValueError as error:
         raise ValueError(f"it is not a .npy file of numbers, or is damaged: {error}") from None
@@ -41,14 +43,14 @@ def _read_npy(file: Any) -> np.ndarray:
     return array
 
 
-def _read(file: Any, index_base: int | None, shape: tuple[int, ...] | None) -> COO | CPModel | np.ndarray:
+def _read(file: Any, index_base: int | None, shape: tuple[int, ...] | None, mapped: bool) -> COO | CPModel | np.ndarray:
     """The format is told from the first bytes, whatever the file is called."""
     start = file.peek(6)
     if start.startswith(b"\x1f\x8b"):
         with gzip.GzipFile(fileobj=file) as unzipped:
-            return _read(unzipped, index_base, shape)
+            return _read(unzipped, index_base, shape, False)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
-        return _read_npy(file)
+        return _read_npy(file, mapped)
     if start.startswith(b"PK\x03\x04"):
         with np.load(file, allow_pickle=False) as arrays:
             if not set(_NPZ_ARRAYS) <= set(arrays):
@@ -59,7 +61,13 @@ def _read(file: Any, index_base: int | None, shape: tuple[int, ...] | None) -> C
         return read_text(text, index_base, shape)
 
 
-def read_tensor(path: str | os.PathLike[str], index_base: int | None = None, shape: Sequence[int] | None = None) -> Any:
+def read_tensor(
+    path: str | os.PathLike[str],
+    index_base: int | None = None,
+    shape: Sequence[int] | None = None,
+    *,
+    mapped: bool = False,
+) -> Any:
     """Read a `.tns`, Tensor Toolbox or GenTen text file, plain or gzipped, or a `.npy` or `.npz` file.
 
     Parameters
@@ -70,6 +78,8 @@ def read_tensor(path: str | os.PathLike[str], index_base: int | None = None, sha
         is 0, and otherwise 1.
     shape : sequence of int, optional
         For a file with no header, whose largest indices otherwise set the shape.
+    mapped : bool
+        Whether to map a plain `.npy` file, read-only, and not load it. Other formats are loaded.
 
     Returns
     -------
@@ -80,7 +90,7 @@ def read_tensor(path: str | os.PathLike[str], index_base: int | None = None, sha
     lengths = None if shape is None else checks.shape(shape, least=1)
     with _path(path).open("rb") as file:
         try:
-            tensor = _read(file, index_base, lengths)
+            tensor = _read(file, index_base, lengths, mapped and _path(path).is_file())
         except _DAMAGE as error:
             raise ValueError(f"{path}: it is truncated, or is damaged: {error}") from None
         except (ValueError, TypeError) as error:

@@ -1,9 +1,11 @@
 """When Numba's thread pool is worth using, and when it is safe to."""
 
+import contextlib
+import contextvars
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -12,6 +14,7 @@ import numba
 GRAIN = 60_000
 
 _workqueue = threading.Lock()
+_serial = contextvars.ContextVar("serial", default=False)
 
 
 def _layer() -> str | None:
@@ -37,7 +40,17 @@ if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_n
 
 def thread_count() -> int:
     """The threads that this thread may use. Asking starts the pool."""
-    return numba.get_num_threads()
+    return 1 if _serial.get() else numba.get_num_threads()
+
+
+@contextlib.contextmanager
+def serial_kernels() -> Iterator[None]:
+    """Keep this thread's kernels off the pool, as when it is one of many that already fill the cores."""
+    token = _serial.set(True)
+    try:
+        yield
+    finally:
+        _serial.reset(token)
 
 
 def parts_for(cycles: float) -> int:

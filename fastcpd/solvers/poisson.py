@@ -15,7 +15,7 @@ from fastcpd.constraints.assignment import Stacks
 from fastcpd.kernels.terms import HELD
 from fastcpd.solvers.problem import ModeSolver, Problem, joined
 from fastcpd.solvers.state import Factors, State
-from fastcpd.tensors.counts import Counts
+from fastcpd.tensors.chunked import counts_of
 from fastcpd.tensors.weighted import full_exposure
 
 _KEPT = 0.45
@@ -37,7 +37,7 @@ class Poisson(Problem):
         return tuple((*stack, NonNegative()) for stack in stacks)
 
     def _prepare(self) -> None:
-        self._counts = Counts(self.tensor, self.rank)
+        self._counts = counts_of(self.tensor, self.rank)
         self.magnitude = self._counts.total
 
     def _exposure(self, factors: Factors, mode: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from fastcpd.kernels.least_squares import Solver
 from fastcpd.kernels.symmetric import packed_size
 from fastcpd.solvers.coupled import projection
 from fastcpd.solvers.state import Factors, State, seal, sealed
-from fastcpd.tensors.observations import observe
+from fastcpd.tensors.intake import take_in
 from fastcpd.tensors.storage import Incomplete, Storage, in_safe_units
 
 
@@ -64,7 +64,7 @@ class Problem(abc.ABC):
         entry_weights: Any = None,
     ) -> None:
         self.rank = checks.integer(rank, "rank", 1)
-        self.data = data = observe(tensor, observed, entry_weights)
+        self.data = data = take_in(tensor, observed, entry_weights)
         shape = data.tensor.shape
         self.stacks = by_mode(constraints, len(shape), list(data.labels or ()))
         self.dtype = exact_dtype(self.stacks, checks.working_dtype(data.tensor))

@@ -8,7 +8,12 @@ from fastcpd.kernels.sparse_rows import COUNTS, model_at_cells
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.row_grams import ListedGrams
 from fastcpd.tensors.sparse import Sparse
-from fastcpd.tensors.storage import Storage, cells_where, refuse_cells
+from fastcpd.tensors.storage import Local, Storage, cells_where, refuse_cells
+
+
+def refuse_negative(tensor: Storage) -> None:
+    """Raise for the first value that is no count."""
+    refuse_cells(tensor, lambda values: values < 0, 'loss="poisson" needs counts, which are not negative')
 
 
 class Counts:
@@ -21,8 +26,7 @@ class Counts:
         As `RowGrams`. With b a Khatri-Rao row and m the model there, a row holds Σ x bbᵀ/m² and then Σ x b/m.
     """
 
-    def __init__(self, tensor: Storage, rank: int) -> None:
-        refuse_cells(tensor, lambda values: values < 0, 'loss="poisson" needs counts, which are not negative')
+    def __init__(self, tensor: Local, rank: int) -> None:
         if isinstance(tensor, Sparse) and tensor.coo.values.all():
             self._cells, self._values = tensor.layouts, tensor.coo.values
         else:

@@ -108,10 +108,15 @@ def ranges(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
+def box_steps(shape: Sequence[int], size: int) -> list[int]:
+    """The lengths of boxes that are unbroken in C order and hold at most `size` cells."""
+    return [max(1, size // math.prod(shape[mode + 1 :])) for mode in range(len(shape))]
+
+
 def model_tiles(factors: Sequence[np.ndarray]) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
     """A model with unit weights, in boxes small enough for the cache."""
     shape = [len(factor) for factor in factors]
-    for tile in tiles(shape, [max(1, (1 << 17) // math.prod(shape[mode + 1 :])) for mode in range(len(shape))]):
+    for tile in tiles(shape, box_steps(shape, 1 << 17)):
         some = [factor[rows] for factor, rows in zip(factors, tile, strict=True)]
         model = np.empty([len(factor) for factor in some], some[0].dtype)
         reconstruct(some, model.ravel())

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.tensors.coo import COO, as_coo, as_tensor
-from fastcpd.tensors.storage import Storage, storage
+from fastcpd.tensors.storage import Origin, Storage, storage
 from fastcpd.tensors.weighted import WeightedDense, WeightedSparse
 
 Labels = dict[Hashable, np.ndarray]  # each mode's name, in order, and the label of each of its indices
@@ -35,9 +35,13 @@ class Observations(NamedTuple):
     tensor: np.ndarray | COO
     weights: np.ndarray | None = None
     stored: bool = False
-    hidden: np.ndarray | None = None
+    hidden: Any = None
     labels: Labels | None = None
     by_slice: bool = False
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.tensor, COO)
 
     def with_unit_mode(self) -> "Observations":
         """The same with a last mode of length 1."""
@@ -65,40 +69,54 @@ def labels_of(tensor: Any) -> Labels | None:
     return tensor.labels if isinstance(tensor, COO) else None
 
 
-def _per_cell(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    """An array of the tensor's shape. A mode of length 1 stands for the whole mode."""
+def check_broadcasts(lengths: tuple[int, ...], name: str, shape: tuple[int, ...]) -> None:
+    """Refuse all but the tensor's shape. A mode of length 1 stands for the whole mode."""
+    if len(lengths) != len(shape) or any(given not in (1, whole) for given, whole in zip(lengths, shape, strict=True)):
+        raise ValueError(f"{name} has shape {lengths}, but tensor has shape {shape}")
+
+
+def per_cell(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """A dense array with a value for each cell of the tensor."""
     sparse = None if type(value) is np.ndarray else as_coo(value, name)
     array = checks.real_array(value if sparse is None else sparse.to_dense(), name)
-    if array.ndim != len(shape) or any(
-        given not in (1, length) for given, length in zip(array.shape, shape, strict=True)
-    ):
-        raise ValueError(f"{name} has shape {array.shape}, but tensor has shape {shape}")
+    check_broadcasts(array.shape, name, shape)
     return array
 
 
-def _refuse(bad: np.ndarray, array: np.ndarray, name: str, rule: str) -> None:
+def _refuse(bad: np.ndarray, array: np.ndarray, name: str, rule: str, origin: Origin | None) -> None:
     if bad.any():
-        where = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
-        raise ValueError(f"{name} has {np.broadcast_to(array, bad.shape)[where]} at index {where}; {rule}")
+        place = np.unravel_index(bad.argmax(), bad.shape)
+        where = tuple(np.add(place, origin or 0).tolist())
+        raise ValueError(f"{name} has {np.broadcast_to(array, bad.shape)[place]} at index {where}; {rule}")
 
 
-def _known(observed: Any, shape: tuple[int, ...]) -> np.ndarray:
-    mask = _per_cell(observed, "observed", shape)
+def _known(observed: Any, shape: tuple[int, ...], origin: Origin | None) -> np.ndarray:
+    mask = per_cell(observed, "observed", shape)
     if mask.dtype != bool:
-        _refuse((mask != 0) & (mask != 1), mask, "observed", "it must be true or 1 where a value is known, else 0")
+        rule = "it must be true or 1 where a value is known, else 0"
+        _refuse((mask != 0) & (mask != 1), mask, "observed", rule, origin)
     return mask.astype(bool, copy=False)
 
 
-def _apply_weights(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _heaviest(dtype: np.dtype) -> float:
+    return float(np.finfo(dtype).max) ** 0.7
+
+
+def refuse_faint_weights(largest: float, dtype: np.dtype) -> None:
+    """Refuse weights, not all zero, whose products would underflow."""
+    if largest < (least := 1 / _heaviest(dtype)):
+        raise ValueError(f"entry_weights are all below {least:.0e}, which is too small for {dtype}")
+
+
+def _apply_weights(values: np.ndarray, weights: np.ndarray, origin: Origin | None) -> np.ndarray:
     """The weights, with 0 where `values` is NaN. `values` gets NaN where they are 0."""
-    known, most = ~np.isnan(values), float(np.finfo(values.dtype).max) ** 0.7
-    _refuse(
-        known & ~((weights >= 0) & (weights < most)), weights, "entry_weights", f"each must be from 0 to {most:.0e}"
-    )
+    known, most = ~np.isnan(values), _heaviest(values.dtype)
+    bad = known & ~((weights >= 0) & (weights < most))
+    _refuse(bad, weights, "entry_weights", f"each must be from 0 to {most:.0e}", origin if bad.ndim > 1 else None)
     result = np.zeros_like(values)
     np.copyto(result, weights, where=known, casting="unsafe")
-    if result.max(initial=0) < 1 / most and (known & (weights > 0)).any():
-        raise ValueError(f"entry_weights are all below {1 / most:.0e}, which is too small for {values.dtype}")
+    if origin is None and (known & (weights > 0)).any():
+        refuse_faint_weights(result.max(), values.dtype)
     values[result == 0] = np.nan
     return result
 
@@ -111,7 +129,7 @@ def _entry_weights(tensor: COO, given: Any, stored: bool) -> np.ndarray | None:
             raise ValueError("sparse entry_weights must have the shape and the coordinates of tensor")
         return sparse.values
     if np.ndim(given) != 1:
-        weights = np.broadcast_to(_per_cell(given, "entry_weights", tensor.shape), tensor.shape)
+        weights = np.broadcast_to(per_cell(given, "entry_weights", tensor.shape), tensor.shape)
         return weights[tensor._indices] if stored else None
     weights = checks.real_array(given, "entry_weights", may_be_empty=True)
     if len(weights) != tensor.nnz:
@@ -124,19 +142,31 @@ def _entry_weights(tensor: COO, given: Any, stored: bool) -> np.ndarray | None:
     return weights
 
 
-def _of_dense(tensor: np.ndarray | COO, masked: Any, observed: Any, entry_weights: Any) -> Observations:
-    known = True if observed is None else _known(observed, tensor.shape)
-    weights = None if entry_weights is None else _per_cell(entry_weights, "entry_weights", tensor.shape)
+def _of_dense(
+    tensor: np.ndarray | COO, masked: Any, observed: Any, entry_weights: Any, origin: Origin | None
+) -> Observations:
+    known = True if observed is None else _known(observed, tensor.shape, origin)
+    weights = None if entry_weights is None else per_cell(entry_weights, "entry_weights", tensor.shape)
     values = tensor.to_dense() if isinstance(tensor, COO) else tensor.astype(checks.working_dtype(tensor))
     hidden = np.broadcast_to(np.logical_not(known) | (weights is not None and weights == 0), values.shape)
     for mask in masked, hidden:
         np.copyto(values, np.nan, where=mask)
-    weights = None if weights is None else _apply_weights(values, weights)
+    weights = None if weights is None else _apply_weights(values, weights, origin)
     return Observations(values, weights, hidden=np.packbits(hidden) if hidden.any() else None)
 
 
-def observe(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Observations:
-    """Check the arguments of a fit. The data is copied only if cells are to be hidden or weighted."""
+def check_stored(observed: str, is_sparse: bool) -> None:
+    """Refuse any other word, and a tensor that stores every cell."""
+    checks.choice(observed, "observed", ("stored",))
+    if not is_sparse:
+        raise ValueError('observed="stored" needs a sparse tensor; give a dense one a mask, or NaN in its gaps')
+
+
+def observe(tensor: Any, observed: Any = None, entry_weights: Any = None, origin: Origin | None = None) -> Observations:
+    """Check the arguments of a fit, or the chunk of them at `origin`, and hold them in memory.
+
+    The data is copied only if cells are to be hidden or weighted.
+    """
     if isinstance(tensor, Observations):
         return tensor
     labels, masked = labels_of(tensor), np.False_
@@ -145,15 +175,13 @@ def observe(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Obs
         tensor, masked = tensor.data, tensor.mask
     tensor, stored = as_tensor(tensor, 2), isinstance(observed, str)
     if stored:
-        checks.choice(observed, "observed", ("stored",))
-        if not isinstance(tensor, COO):
-            raise ValueError('observed="stored" needs a sparse tensor; give a dense one a mask, or NaN in its gaps')
+        check_stored(observed, isinstance(tensor, COO))
     if entry_weights is None and not masked.any() and (observed is None or stored):
         return Observations(tensor, stored=stored, labels=labels)
     if isinstance(tensor, COO) and (observed is None or stored):
         given = _entry_weights(tensor, entry_weights, stored)
         if given is not None:
             values = tensor.values.copy()
-            weights = _apply_weights(values, given)
+            weights = _apply_weights(values, given, origin)
             return Observations(COO._of_sorted(tensor._indices, values, tensor.shape), weights, stored, labels=labels)
-    return _of_dense(tensor, masked, observed, entry_weights)._replace(labels=labels)
+    return _of_dense(tensor, masked, observed, entry_weights, origin)._replace(labels=labels)

@@ -1,18 +1,21 @@
 """What solvers need of a tensor, however it is stored."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import Dense
+from fastcpd.tensors.dense import Dense, box_steps, tiles
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.sorting import narrowed
 from fastcpd.tensors.sparse import Sparse
 
+Found = TypeVar("Found")
 Cells = tuple[np.ndarray, ...]  # an array of indices for each mode
+Origin = tuple[int, ...]  # where the first cell of a part lies in the whole tensor
 # Takes factors and a mode to ranges of its rows, each with a packed matrix for every row.
 RowGrams = Callable[[Sequence[np.ndarray], int], Iterator[tuple[slice, np.ndarray]]]
 
@@ -36,12 +39,6 @@ class Storage(Protocol):
     def plan(self, rank: int) -> Plan:
         """A private plan for one fit."""
 
-    def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], Cells]]]:
-        """The stored values, unscaled, in C order, each piece with a map from its positions to cells.
-
-        A missing one is NaN or 0.
-        """
-
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         """One MTTKRP, with junk columns that pad its rows."""
 
@@ -57,6 +54,16 @@ class Storage(Protocol):
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
         """The map from a matrix, or None for the identity, to X₍ₙ₎X₍ₙ₎ᵀ times it."""
+
+
+class Local(Storage, Protocol):
+    """What a storage adds if all of it is at hand. One that is not has `in_parts` instead."""
+
+    def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], Cells]]]:
+        """The stored values, unscaled, in C order, each piece with a map from its positions to cells.
+
+        A missing one is NaN or 0.
+        """
 
 
 class Incomplete(Storage, Protocol):
@@ -76,21 +83,40 @@ class Incomplete(Storage, Protocol):
         """For each mode, the sum of the weights in each slice."""
 
 
-def storage(tensor: np.ndarray | COO, dtype: np.dtype) -> Storage:
+def storage(tensor: np.ndarray | COO, dtype: np.dtype) -> Local:
     """A checked tensor, to be multiplied in `dtype`."""
     return Sparse(tensor, dtype) if isinstance(tensor, COO) else Dense(tensor, dtype)
 
 
-def refuse_cells(tensor: Storage, bad: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
-    """Raise for the first value that is `bad`."""
-    for values, cells in tensor.pieces():
+def in_parts(tensor: Storage, function: Callable[[Local, Origin], Found]) -> list[Found]:
+    """What `function` finds in each chunk, where that chunk lies; or in the whole, if it is at hand."""
+    if hasattr(tensor, "in_parts"):
+        return tensor.in_parts(function)
+    return [function(cast(Local, tensor), (0,) * len(tensor.shape))]
+
+
+def _first_cell(bad: Callable[[np.ndarray], np.ndarray], part: Local, origin: Origin) -> tuple[Origin, float] | None:
+    for values, cells in part.pieces():
         if (found := bad(values)).any():
             place = np.argmax(found, keepdims=True)
-            where = tuple(index.item() for index in cells(place))
-            raise ValueError(f"tensor has {values[place].item()} at index {where}; {rule}")
+            where = tuple(index.item() + start for index, start in zip(cells(place), origin, strict=True))
+            return where, values[place].item()
+    return None
 
 
-def cells_where(tensor: Storage, chosen: Callable[[np.ndarray], np.ndarray]) -> tuple[Cells, np.ndarray]:
+def refuse_cells(tensor: Storage, bad: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+    """Raise for the first value that is `bad`."""
+    if found := list(filter(None, in_parts(tensor, functools.partial(_first_cell, bad)))):
+        where, value = min(found)
+        raise ValueError(f"tensor has {value} at index {where}; {rule}")
+
+
+def count_cells(tensor: Storage, chosen: Callable[[np.ndarray], np.ndarray]) -> int:
+    """How many stored values are `chosen`."""
+    return sum(in_parts(tensor, lambda part, _: sum(int(np.count_nonzero(chosen(v))) for v, _ in part.pieces())))
+
+
+def cells_where(tensor: Local, chosen: Callable[[np.ndarray], np.ndarray]) -> tuple[Cells, np.ndarray]:
     """The cells whose values are `chosen`, in C order, and those values."""
     found = []
     for values, cells in tensor.pieces():
@@ -100,10 +126,14 @@ def cells_where(tensor: Storage, chosen: Callable[[np.ndarray], np.ndarray]) -> 
     return tuple(columns), values
 
 
+def _largest_in(part: Local, _: Origin) -> float:
+    extremes = (pick.reduce(values, initial=0) for values, _ in part.pieces() for pick in (np.fmax, np.fmin))
+    return max(abs(float(extreme)) for extreme in extremes)
+
+
 def _largest_magnitude(tensor: Storage) -> float:
     refuse_cells(tensor, np.isinf, "every value must be finite, or NaN if it is missing")
-    extremes = (pick.reduce(values, initial=0) for values, _ in tensor.pieces() for pick in (np.fmax, np.fmin))
-    return max(abs(float(extreme)) for extreme in extremes)
+    return max(in_parts(tensor, _largest_in))
 
 
 def in_safe_units(tensor: Storage, may_scale: bool) -> Storage:
@@ -123,16 +153,33 @@ def in_safe_units(tensor: Storage, may_scale: bool) -> Storage:
     return tensor
 
 
+def _drawn_cells(share: float, part: Local, origin: Origin) -> list[np.ndarray]:
+    """The values and indices of that share of the positive cells, drawn by a hash of where they lie in the whole."""
+    multipliers = np.random.default_rng(0).integers(1 << 63, size=len(origin), dtype=np.uint64) * 2 + 1
+    limit, found = np.uint64(min(int(share * 2**64), 2**64 - 1)), []
+
+    def keys(indices: Sequence[np.ndarray]) -> list[np.ndarray]:
+        shifted = zip(indices, origin, multipliers, strict=True)
+        return [(index.astype(np.uint64) + np.uint64(start)) * multiplier for index, start, multiplier in shifted]
+
+    if isinstance(part, Dense):  # its cells are too many to list first
+        for box in tiles(part.shape, box_steps(part.shape, 1 << 16)):
+            hashes = functools.reduce(np.add.outer, keys([np.arange(cut.start, cut.stop) for cut in box]))
+            inside = np.unravel_index(np.flatnonzero((hashes <= limit) & (part.array[box] > 0)), hashes.shape)
+            found.append((part.array[box][inside], *(i + cut.start for i, cut in zip(inside, box, strict=True))))
+    else:
+        for values, cells in part.pieces():
+            places = np.flatnonzero(values > 0)
+            places = places[sum(keys(cells(places))) <= limit]
+            found.append((values[places], *cells(places)))
+    values, *columns = map(np.concatenate, zip(*found, strict=True))
+    return [values, *(column.astype(np.int64) + start for column, start in zip(columns, origin, strict=True))]
+
+
 def positive_cells(tensor: Storage, count: int) -> tuple[Cells, np.ndarray]:
-    """Up to `count` cells above zero, evenly spread among them, and their scaled values in float64."""
-    step = max(1, -(-sum(np.count_nonzero(values > 0) for values, _ in tensor.pieces()) // count))
-    seen = 0
-
-    def chosen(values: np.ndarray) -> np.ndarray:
-        nonlocal seen
-        places, picked = np.flatnonzero(values > 0), np.zeros(len(values), bool)
-        picked[places[-seen % step :: step]], seen = True, seen + len(places)
-        return picked
-
-    cells, values = cells_where(tensor, chosen)
-    return cells, values.astype(np.float64) * tensor.scale
+    """About `count` cells above zero, the same however the tensor is stored, and their scaled values in float64."""
+    share = count / max(count, count_cells(tensor, lambda values: values > 0))
+    found = in_parts(tensor, functools.partial(_drawn_cells, share))
+    values, *columns = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort(columns[::-1])
+    return tuple(column[order] for column in columns), values[order].astype(np.float64) * tensor.scale

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fastcpd.checks import is_mapped
 from fastcpd.kernels import mttkrp as mttkrp_kernels
 from fastcpd.kernels.runs import Run, all_runs, best_fused_run
 from fastcpd.runtime.memory import aligned_empty
@@ -47,7 +48,7 @@ class DimensionTree(Plan):
     def __init__(self, tensor: "Dense", rank: int) -> None:
         super().__init__(tensor.shape, tensor.dtype, rank)
         order, budget = len(tensor.shape), max(16 * _MIB, tensor.array.nbytes // 6)
-        self._tensor = tensor
+        self._tensor, budget = tensor, min(budget, 256 * _MIB) if is_mapped(tensor.array) else budget
         self._axes = axes = [tensor.modes.index(mode) for mode in range(order)]
         self._runs = [
             _best_tree_run(tensor.axis_lengths, rank, tensor.dtype, (*axes[mode:], *axes[:mode]), budget)

@@ -1,0 +1,125 @@
+"""Take in a tensor: into memory, or as blocks if it is a Dask array or a mapped file."""
+
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.tensors import blocks
+from fastcpd.tensors.blocks import Blocks, MappedBlocks, has_sparse_chunks
+from fastcpd.tensors.chunk import Chunk, Reading
+from fastcpd.tensors.chunked import Chunked
+from fastcpd.tensors.coo import COO
+from fastcpd.tensors.observations import (
+    Observations,
+    check_broadcasts,
+    check_stored,
+    labels_of,
+    observe,
+    per_cell,
+    refuse_faint_weights,
+)
+from fastcpd.tensors.storage import Storage, storage
+
+
+class Masks(NamedTuple):
+    """The arrays that hid cells of a chunked tensor. They may be too large to copy, so a fit refers to them."""
+
+    observed: Any
+    entry_weights: Any
+
+
+def _survey(chunk: Chunk) -> tuple[bool, float, float]:
+    weights = chunk.data.weights
+    return chunk.storage.complete, chunk.storage.squared_norm, 0.0 if weights is None else weights.max(initial=0)
+
+
+class ChunkedObservations(Observations):
+    """Data whose `tensor` is `Blocks`, with `weights` as given and `Masks` as `hidden`. Each chunk checks its own."""
+
+    @property
+    def blocks(self) -> Blocks:
+        return cast(Blocks, self.tensor)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.blocks.is_sparse
+
+    def with_unit_mode(self) -> Observations:
+        return self._replace(tensor=cast(Any, self.blocks.with_unit_mode()))
+
+    def reading(self, dtype: np.dtype) -> Reading:
+        """One that leaves each chunk to find whether it is complete."""
+        return Reading(dtype, stored=self.stored, weighted=self.weights is not None)
+
+    def storage(self, dtype: np.dtype) -> Storage:
+        complete, norms, weights = zip(*Chunked(self.blocks, self.reading(dtype)).each(_survey), strict=True)
+        if max(weights):
+            refuse_faint_weights(max(weights), checks.working_dtype(self.tensor))
+        reading = self.reading(dtype)._replace(complete=all(complete) and not self.by_slice)
+        tensor = Chunked(self.blocks if reading.complete else self.blocks.to_be_copied(), reading)
+        tensor.squared_norm = sum(norms)
+        return tensor
+
+
+def _unlabelled(value: Any) -> Any:
+    return value.data if hasattr(value, "dims") and hasattr(value, "coords") else value
+
+
+def is_dask(value: Any) -> bool:
+    """Whether it is a Dask array, or a `DataArray` that holds one."""
+    return hasattr(_unlabelled(value), "numblocks")
+
+
+def _check_chunks(array: Any, name: str) -> None:
+    if np.isnan(array.shape).any():
+        raise ValueError(
+            f"{name} has unknown chunk sizes, and so the shape {array.shape}; call its compute_chunk_sizes() first"
+        )
+
+
+def _mask(value: Any, name: str, tensor: Any) -> Any:
+    """Checked as far as it can be without reading it."""
+    if value is None:
+        return None
+    value = _unlabelled(value)
+    if not (is_dask(value) or isinstance(value, np.ndarray)):
+        if name == "entry_weights" and hasattr(value, "nnz") and has_sparse_chunks(tensor):
+            raise TypeError("sparse entry_weights must be a Dask array, as tensor is")
+        return per_cell(value, name, tensor.shape)
+    _check_chunks(value, name)
+    checks.readable_dtype(value, name)
+    check_broadcasts(value.shape, name, tensor.shape)
+    return value
+
+
+def as_blocks(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Blocks | None:
+    """A Dask array or a mapped file, unread, with its masks. None for any other tensor."""
+    array = tensor if type(tensor) is np.ndarray else _unlabelled(tensor)
+    mapped = isinstance(array, np.ndarray) and array.size > blocks.SMALLEST_BLOCK and checks.is_mapped(array)
+    if not (mapped or hasattr(array, "numblocks")):
+        return None
+    _check_chunks(array, "tensor")
+    masks = Masks(_mask(observed, "observed", array), _mask(entry_weights, "entry_weights", array))
+    if mapped:
+        return MappedBlocks(array, masks)
+    from fastcpd.tensors.dask_blocks import DaskBlocks  # noqa: PLC0415
+
+    return DaskBlocks(array, masks)
+
+
+def take_in(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Observations:
+    """Check the arguments of a fit, as `observe` does, but leave a Dask array or a mapped file where it is."""
+    stored = isinstance(observed, str)
+    grid = as_blocks(tensor, None if stored else observed, entry_weights)
+    if grid is None:
+        return observe(tensor, observed, entry_weights)
+    if stored:
+        check_stored(observed, grid.is_sparse)
+    hidden = grid.masks if any(mask is not None for mask in grid.masks) else None
+    return ChunkedObservations(cast(Any, grid), grid.masks[1], stored, hidden, labels_of(tensor))
+
+
+def complete_storage(tensor: np.ndarray | COO | Blocks, dtype: np.dtype) -> Storage:
+    """A checked tensor, in which NaN is a number like any other."""
+    return Chunked(tensor, Reading(dtype, complete=True)) if isinstance(tensor, Blocks) else storage(tensor, dtype)
