@@ -1,0 +1,75 @@
+"""A sweep on two one-thread workers, beside the fit in memory on all cores and ALS on `dask.array.einsum`.
+
+A case is a shape, a rank, and the number of chunks along each mode.
+"""
+
+import functools
+import math
+import time
+
+import dask.array as da
+import numpy as np
+import psutil
+
+from .clusters import distance, per_sweep_of, persisted, random_array, start_for, two_workers
+from .timing import TINY, asv_params, once
+
+CASES = [
+    "630x630x630 r32 2x1x1", "630x630x630 r32 2x2x2", "630x630x630 r32 16x1x1", "630x630x630 r32 4x4x4",
+    "315x315x315 r32 2x2x2", "126x126x126x126 r32 2x2x2x1",
+]  # fmt: skip
+
+
+def _einsum_sweep(tensor, factors, optimize):
+    modes = "ijkl"[: tensor.ndim]
+    for mode, letter in enumerate(modes):
+        others = [*factors[:mode], *factors[mode + 1 :]]
+        formula = ",".join([modes, *(f"{other}r" for other in modes if other != letter)]) + f"->{letter}r"
+        product = da.einsum(formula, tensor, *others, optimize=optimize).compute()
+        factors[mode] = np.linalg.solve(math.prod(other.T @ other for other in others), product.T).T
+
+
+def _loopback_bytes():
+    return sum(nic.bytes_sent for name, nic in psutil.net_io_counters(pernic=True).items() if name.startswith("lo"))
+
+
+def measure(label):
+    shape, rank, grid = label.split()
+    lazy, rank = random_array(shape, grid), 2 if TINY else int(rank[1:])
+    in_memory, expected = per_sweep_of(lazy.compute(), rank, 10)
+    with two_workers():
+        tensor = persisted(lazy)
+        (seconds, sent), fit = per_sweep_of(
+            tensor, rank, 10, lambda: np.array([time.perf_counter(), _loopback_bytes()])
+        )
+        sweep = functools.partial(_einsum_sweep, tensor, start_for(tensor, rank).factors, "optimal")
+        einsum = min(once(sweep) for _ in range(2))
+    return {
+        "GB": tensor.nbytes / 1e9,
+        "in memory ms": 1e3 * in_memory,
+        "cluster ms": 1e3 * seconds,
+        "share of in-memory speed": in_memory / seconds,
+        "times einsum's speed": einsum / seconds,
+        "MB sent": sent / 1e6,
+        "sent / (chunks' rows)": sent / (8 * rank * tensor.ndim * tensor.npartitions * sum(tensor.chunksize)),
+        "difference / 1e-9": 1e9 * distance(fit, expected),
+    }
+
+
+class Cluster:
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
+
+    def setup_cache(self):
+        return {label: measure(label) for label in self.params[0]}
+
+    def track_share_of_memory_speed(self, found, label):
+        return found[label]["share of in-memory speed"]
+
+    def track_speedup_over_einsum(self, found, label):
+        return found[label]["times einsum's speed"]
+
+    def track_bytes_sent_over_factor_rows(self, found, label):
+        return found[label]["sent / (chunks' rows)"]
+
+    def track_difference_over_1e9(self, found, label):
+        return found[label]["difference / 1e-9"]

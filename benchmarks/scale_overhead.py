@@ -1,0 +1,27 @@
+"""What Dask adds to a sweep for each graph and each task, from chunks too small to take any time."""
+
+import contextlib
+
+from .clusters import per_sweep_of, random_array, two_workers
+from .timing import TINY, asv_params
+
+CASES = ["threads", "cluster"]
+
+
+def measure(label):
+    with two_workers() if label == "cluster" else contextlib.nullcontext():
+        few, many = (random_array("60x60x60", grid).persist() for grid in ("2x1x1", "6x6x6"))
+        least, most = (per_sweep_of(tensor, 2 if TINY else 32, 8)[0] / 3 for tensor in (few, many))
+    per_task = (most - least) / (many.npartitions - few.npartitions)
+    return {
+        "ms a graph": 1e3 * least,
+        "ms a task": 1e3 * per_task,
+        "tasks that cost as much as a graph": least / per_task,
+    }
+
+
+class Overhead:
+    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
+
+    def track_graph_over_task(self, label):
+        return measure(label)["tasks that cost as much as a graph"]
