@@ -38,7 +38,9 @@ def _cp_apr(case, algorithm, start):
     tensor = pyttb.sptensor(case.coords, case.values[:, None].astype(float), case.shape)
     options = {"stoptol": 1e-12, "stoptime": SECONDS, "maxiters": SWEEPS, "printitn": 0}
     recording = Recording()
-    spying = recording.spying(pyttb.ktensor, "redistribute", lambda m, mode: mode == 0 and (m.weights, m.factor_matrices))
+    spying = recording.spying(
+        pyttb.ktensor, "redistribute", lambda m, mode: mode == 0 and (m.weights, m.factor_matrices)
+    )
     with spying, contextlib.redirect_stdout(None):
         try:
             model = pyttb.cp_apr(tensor, case.rank, algorithm, init=pyttb.ktensor(start), **options)[0]

@@ -6,8 +6,8 @@ afterwards. From the same start, each side is then timed to the worse of the two
 
 import contextlib
 import functools
-import statistics
 import logging
+import statistics
 import time
 from unittest import mock
 

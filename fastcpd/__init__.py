@@ -1,10 +1,15 @@
 """Fast canonical polyadic (CP, PARAFAC) decomposition of tensors."""
 
-from fastcpd import compat, kernels, solvers
+from fastcpd import compat, kernels, plot, solvers
 from fastcpd.algebra.contractions import mode_dot, mttkrp, multi_mode_dot
 from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import identity_tensor, khatri_rao, khatri_rao_except, kron, outer
 from fastcpd.algebra.unfolding import fold, unfold
+from fastcpd.analysis.consistency import core_consistency
+from fastcpd.analysis.datasets import to_xarray
+from fastcpd.analysis.influence import outliers
+from fastcpd.analysis.matching import match
+from fastcpd.analysis.rank_scan import WeakEvidenceWarning, select_rank
 from fastcpd.constraints import (
     L1,
     Box,
@@ -26,6 +31,7 @@ from fastcpd.fitting.imputation import impute
 from fastcpd.fitting.results import CPResult
 from fastcpd.fitting.scores import project
 from fastcpd.io.files import read_tensor, write_tensor
+from fastcpd.io.fits import load, save
 from fastcpd.models import CPModel, TuckerModel
 from fastcpd.precompile import warmup
 from fastcpd.tensors.coo import COO
@@ -53,7 +59,9 @@ __all__ = [
     "TuckerModel",
     "Unimodal",
     "UnobservedWarning",
+    "WeakEvidenceWarning",
     "compat",
+    "core_consistency",
     "cp",
     "fold",
     "identity_tensor",
@@ -62,15 +70,22 @@ __all__ = [
     "khatri_rao",
     "khatri_rao_except",
     "kron",
+    "load",
+    "match",
     "mode_dot",
     "mttkrp",
     "multi_mode_dot",
     "outer",
+    "outliers",
+    "plot",
     "predict",
     "project",
     "read_tensor",
+    "save",
+    "select_rank",
     "solvers",
     "to_tensor",
+    "to_xarray",
     "unfold",
     "warmup",
     "write_tensor",

@@ -3,11 +3,13 @@
 import argparse
 import sys
 import warnings
+from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
 import fastcpd as fc
+from fastcpd.io.files import writable_target
 from fastcpd.runtime.clock import on_first_compile, stopwatch
 from fastcpd.tensors.coo import as_tensor
 from fastcpd.tensors.intake import as_blocks, complete_storage
@@ -32,6 +34,7 @@ def _parser() -> _Parser:
     parser.add_argument("--loss", choices=("gaussian", "poisson"), default="gaussian", help="poisson is for counts")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random start (default: 0)")
     parser.add_argument("--index-base", type=int, choices=(0, 1), help="the first index in FILE (default: detected)")
+    parser.add_argument("--output", type=Path, metavar="OUT", help="save the fit to this .npz file, for fastcpd.load")
     return parser
 
 
@@ -51,6 +54,12 @@ def _read(path: str, index_base: int | None) -> np.ndarray | fc.COO:
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
     return fc.to_tensor(tensor) if isinstance(tensor, fc.CPModel) else tensor
+
+
+def _check_output(output: Path, file: str | None) -> None:
+    """Before the fit, so that no work is lost."""
+    if writable_target(output).exists() and file and Path(file).exists() and output.samefile(file):
+        raise ValueError(f"--output would overwrite the tensor in {file}")
 
 
 def _announce_compiling() -> None:
@@ -80,6 +89,9 @@ def _fit_and_report(tensor: np.ndarray | fc.COO, name: str, rank: int, options: 
     print(f"time            {seconds:.3f} s, and {clock.compiling:.1f} s to compile or load kernels")
     for warning in caught:
         print(f"fastcpd: warning: {warning.message}", file=sys.stderr)
+    if options.output:
+        fc.save(options.output, fit)
+        print(f"saved           {options.output}")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -94,12 +106,14 @@ def main(argv: list[str] | None = None) -> None:
     rank = _PLANTED_RANK if options.rank is None else options.rank
     tensor: np.ndarray | fc.COO
     try:
+        if options.output:
+            _check_output(options.output, options.file)
         if options.file is None:
             tensor, name = _planted(options.loss)
         else:
             tensor, name = _read(options.file, options.index_base), options.file
         _fit_and_report(tensor, name, rank, options)
-    except (ValueError, TypeError, MemoryError) as error:
+    except (ValueError, TypeError, MemoryError, OSError) as error:
         parser.error(str(error) or "out of memory")
     except KeyboardInterrupt:
         parser.exit(130, "fastcpd: interrupted\n")

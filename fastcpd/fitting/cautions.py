@@ -10,7 +10,7 @@ from fastcpd.runtime.memory import read_only
 from fastcpd.solvers import Problem
 from fastcpd.solvers.normal_form import reciprocal
 
-_CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
+CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
 _NAMED = 8
 
 
@@ -55,7 +55,7 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
     scales = np.sign(weights) * reciprocal(np.sqrt(products.diagonal()))
     cosines, sizes = products * scales * scales[:, None], np.abs(weights) * np.sqrt(products.diagonal())
     matters = sizes > np.sqrt(problem.eps) * sizes.max()
-    pairs = [(r, s) for r, s in np.argwhere(cosines < _CANCELLING) if r < s and matters[r] and matters[s]]
+    pairs = [(r, s) for r, s in np.argwhere(cosines < CANCELLING) if r < s and matters[r] and matters[s]]
     if pairs:
         named = ", ".join(f"{r} and {s} (cosine product {cosines[r, s]:.2f})" for r, s in pairs)
         message = (

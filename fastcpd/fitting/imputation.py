@@ -5,33 +5,58 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.fitting.results import CPResult, checked_fit
+from fastcpd.fitting.alignment import fitted_data
+from fastcpd.fitting.results import Result, any_fit
 from fastcpd.kernels.entries import entries
+from fastcpd.models import CPModel, TuckerModel
+from fastcpd.tensors.chunk import Chunk
+from fastcpd.tensors.chunked import jobs_with_rows
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.dense import model_tiles
-from fastcpd.tensors.observations import Observations, observe
+from fastcpd.tensors.intake import ChunkedObservations
+from fastcpd.tensors.labels import is_data_array, with_labels
+from fastcpd.tensors.observations import Observations
 
 
-def fitted_data(fit: CPResult, tensor: Any, observed: Any = None) -> Observations:
-    """The tensor of a fit, with the cells missing that were so in the fit, unless `observed` says otherwise."""
-    data, setting = observe(tensor, observed), fit.setting
-    shape = tuple(map(len, fit.model.factors))
-    if data.tensor.shape != shape:
-        raise ValueError(f"tensor has shape {data.tensor.shape}, but the fit has shape {shape}")
-    if observed is not None:
-        return data
-    if setting.hidden is not None:
-        known = np.unpackbits(~setting.hidden)[: np.prod(shape)].reshape(shape).view(bool)
-        return observe(data.tensor, known)._replace(labels=data.labels)
-    return data._replace(stored=setting.stored and isinstance(data.tensor, COO))
+def summands(model: CPModel | TuckerModel) -> list[np.ndarray]:
+    """The factors of the same tensor as a CP model with unit weights. Each longest fibre of a core is a component."""
+    first, factors = model
+    if isinstance(model, CPModel):
+        return [factors[0] * first, *factors[1:]]
+    mode = first.shape.index(max(first.shape))
+    fibres = np.moveaxis(first, mode, 0)
+    columns = iter(np.indices(fibres.shape[1:]).reshape(first.ndim - 1, -1))
+    return [
+        factor @ fibres.reshape(len(fibres), -1) if other == mode else factor.take(next(columns), axis=1)
+        for other, factor in enumerate(factors)
+    ]
 
 
-def impute(fit: CPResult, tensor: Any, *, observed: Any = None) -> Any:
+def _filled(data: Observations, model: CPModel | TuckerModel) -> np.ndarray | COO:
+    given = data.tensor
+    if isinstance(given, COO) and not data.stored:
+        values, gaps = given.values.copy(), np.isnan(given.values)
+        coords = np.stack([column[gaps] for column in given._indices], axis=1, dtype=np.intp)
+        entries(model[0], model.factors, coords, found := np.empty(len(coords), model[0].dtype))
+        values[gaps] = found
+        return with_labels(COO._of_sorted(given._indices, values, given.shape), data.labels)
+    filled = given.to_dense(np.nan) if isinstance(given, COO) else np.array(given, checks.working_dtype(given))
+    for tile, values in model_tiles(summands(model)):
+        np.copyto(filled[tile], values, where=np.isnan(filled[tile]))
+    return filled
+
+
+def _filled_chunk(rows: list[np.ndarray], chunk: Chunk, kind: Any, first: np.ndarray) -> np.ndarray | COO:
+    return _filled(chunk.data, kind(first, rows))
+
+
+def impute(fit: Result, tensor: Any, *, observed: Any = None) -> Any:
     """A copy of `tensor` with the model's values in its missing cells.
 
     NaN and masked cells are missing, and so are those that the fit was told are, unless `observed`
     is given anew. A sparse tensor stays sparse if its absent cells are zeros. If they are missing
-    the result is dense; `predict` gives single cells.
+    the result is dense; `predict` gives single cells. A `DataArray` comes back as one, in its own order,
+    and a Dask array as a lazy one.
 
     Examples
     --------
@@ -39,16 +64,16 @@ def impute(fit: CPResult, tensor: Any, *, observed: Any = None) -> Any:
     >>> fc.impute(fc.cp(x, 1), x).round(6)[2]
     array([ 5., 10.])
     """
-    data = fitted_data(checked_fit(fit), tensor, observed)
-    given, dtype = data.tensor, checks.working_dtype(data.tensor)
-    weights, factors = fit.model
-    if isinstance(given, COO) and not data.stored:
-        values, gaps = given.values.copy(), np.isnan(given.values)
-        coords = np.stack([column[gaps] for column in given._indices], axis=1, dtype=np.intp)
-        entries(weights, factors, coords, found := np.empty(len(coords), weights.dtype))
-        values[gaps] = found
-        return COO._of_sorted(given._indices, values, given.shape)
-    filled = given.to_dense(np.nan) if isinstance(given, COO) else np.array(given, dtype)
-    for tile, model in model_tiles([factors[0] * weights, *factors[1:]]):
-        np.copyto(filled[tile], model, where=np.isnan(filled[tile]))
-    return filled
+    data, alignment = fitted_data(any_fit(fit), tensor, observed)
+    model = alignment.model(fit.model)
+    if not isinstance(data, ChunkedObservations):
+        filled = _filled(data, model)
+    elif data.is_sparse and not data.stored:
+        raise TypeError(
+            "impute cannot return sparse chunks; compute tensor first, or ask predict for its missing cells"
+        )
+    else:
+        blocks, reading = data.blocks.to_be_copied(), data.reading(checks.working_dtype(data.tensor))
+        jobs = jobs_with_rows(blocks, _filled_chunk, model.factors, kind=type(model), first=model[0])
+        filled = blocks.assembled(reading, jobs, None)
+    return tensor.copy(data=filled) if is_data_array(tensor) else filled

@@ -1,6 +1,7 @@
 """The progress bar."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,28 +19,41 @@ def _watched() -> bool:
 
 
 @contextlib.contextmanager
-def progress_bar(
-    progress: bool | str, problem: Problem, max_iter: int, n_starts: int, clock: Stopwatch
-) -> Iterator[Callable[[int], list[Rule]]]:
-    """Yield a function from a start's number to the rules that draw its progress."""
+def lazy_bar(
+    progress: bool | str, total: int, unit: str, clock: Stopwatch
+) -> Iterator[Callable[[int, str], None] | None]:
+    """Yield a function that draws the units done and a status, or None if there is to be no bar."""
     if not (_watched() if progress == "auto" else progress):
-        yield lambda _: []
+        yield None
         return
     delay = _DELAY if progress == "auto" else 0
     bar: Any = None
 
-    def draw(start: int, trace: Trace) -> None:
+    def draw(done: int, status: str) -> None:
         nonlocal bar
-        done = start * max_iter + len(trace.objectives)
-        if bar is None and trace.objectives and clock.working >= delay:
+        if bar is None and clock.working >= delay:
             from tqdm.auto import tqdm  # noqa: PLC0415 - a short fit should not pay for this import
 
-            bar = stack.enter_context(tqdm(total=n_starts * max_iter, initial=done, unit="sweep", leave=False))
-        if bar is not None and trace.objectives:
-            best = trace.best.objective
-            status = f"relative error {problem.rel_error(best):.6g}" if problem.is_plain else f"objective {best:.9g}"
+            bar = stack.enter_context(tqdm(total=total, initial=done, unit=unit, leave=False, miniters=0))
+        if bar is not None:
             bar.set_postfix_str(status, refresh=False)
             bar.update(done - bar.n)
 
     with contextlib.ExitStack() as stack:
-        yield lambda start: [lambda trace: draw(start, trace)]
+        yield draw
+
+
+@contextlib.contextmanager
+def progress_bar(
+    progress: bool | str, problem: Problem, max_iter: int, n_starts: int, clock: Stopwatch
+) -> Iterator[Callable[[int], list[Rule]]]:
+    """Yield a function from a start's number to the rules that draw its progress."""
+
+    def report(start: int, trace: Trace) -> None:
+        if draw and trace.objectives:
+            best = trace.best.objective
+            status = f"relative error {problem.rel_error(best):.6g}" if problem.is_plain else f"objective {best:.9g}"
+            draw(start * max_iter + len(trace.objectives), status)
+
+    with lazy_bar(progress, n_starts * max_iter, "sweep", clock) as draw:
+        yield lambda start: [functools.partial(report, start)] if draw else []

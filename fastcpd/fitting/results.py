@@ -6,11 +6,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fastcpd import checks
 from fastcpd.constraints.assignment import Stacks
 from fastcpd.models import CPModel, TuckerModel
 from fastcpd.solvers import Problem, State, Trace, to_model
 from fastcpd.solvers.normal_form import appraise
-from fastcpd.tensors.observations import Labels
+from fastcpd.tensors.labels import Labels
 
 Model = TypeVar("Model", CPModel, TuckerModel)
 
@@ -79,8 +80,28 @@ class Result(Start[Model]):
     starts: tuple[Start[Model], ...]
     setting: Setting
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the data."""
+        return tuple(map(len, self.model.factors))
+
+    @property
+    def labels(self) -> Labels | None:
+        """For labelled data, each mode's name and the labels of its indices, which are None if it had no coordinate."""
+        return self.setting.labels and dict(self.setting.labels)
+
+    @property
+    def dimensions(self) -> Labels:
+        """`labels`, or for other data the names "mode_0" and so on."""
+        return self.labels or {f"mode_{mode}": None for mode in range(len(self.shape))}
+
+    def mode(self, mode: Any) -> int:
+        """The number of a mode that is given by its number or its name."""
+        return checks.mode(mode, len(self.shape), list(self.labels or ()))
+
     def __repr__(self) -> str:
-        shape, ranks = tuple(map(len, self.model.factors)), self.model[0].shape
+        ranks = self.model[0].shape
+        shape = dict(zip(self.labels, self.shape, strict=True)) if self.labels else self.shape
         size = f"rank={ranks[0]}" if len(ranks) == 1 else f"ranks={ranks}"
         return (
             f"{type(self).__name__}(shape={shape}, {size}, rel_error={self.rel_error:.6g}, "
@@ -136,6 +157,13 @@ class Progress:
     def model(self) -> CPModel:
         """The model, built when first asked for. It is the callback's to keep."""
         return to_model(self._problem, self._state)
+
+
+def any_fit(fit: Any) -> Result:
+    """Refuse anything but a fit."""
+    if not isinstance(fit, Result):
+        raise TypeError(f"fit must be the result of cp or tucker, not {type(fit).__name__}")
+    return fit
 
 
 def checked_fit(fit: Any) -> CPResult:

@@ -5,16 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd import checks, solvers
+from fastcpd import solvers
 from fastcpd.constraints import Constraint
 from fastcpd.constraints.assignment import is_row_simplex
 from fastcpd.constraints.stacking import ENTRYWISE
+from fastcpd.fitting.alignment import Alignment
 from fastcpd.fitting.cautions import ConvergenceWarning, warn_if_unobserved
 from fastcpd.fitting.decompose import PROBLEMS
 from fastcpd.fitting.results import CPResult, checked_fit
 from fastcpd.solvers.feasible import within
 from fastcpd.solvers.normal_form import scaled
+from fastcpd.tensors.coo import COO
 from fastcpd.tensors.intake import take_in
+from fastcpd.tensors.labels import absent
 from fastcpd.tensors.observations import Observations
 
 _MOST_UPDATES = 500
@@ -34,17 +37,34 @@ class Projection(NamedTuple):
     scores: np.ndarray
     rel_error: np.ndarray
 
+    def __repr__(self) -> str:
+        (samples, rank), errors = self.scores.shape, self.rel_error
+        return f"Projection(samples={samples}, rank={rank}, rel_error from {errors.min():.3g} to {errors.max():.3g})"
+
 
 def _row_constraints(stack: tuple[Constraint, ...]) -> list[Constraint]:
     return [constraint for constraint in stack if isinstance(constraint, ENTRYWISE) or is_row_simplex(constraint)]
 
 
-def _samples(fit: CPResult, new: Any, mode: int, observed: Any, entry_weights: Any) -> Observations:
-    data, shape = take_in(new, observed, entry_weights), [len(factor) for factor in fit.model.factors]
-    found = list(data.tensor.shape)
+def _with_all_labels(data: Observations, fit: CPResult, mode: int) -> Observations:
+    """A table has no row for a label with no entries, so its tensor gets empty slices for the fit's other labels."""
+    tensor, labels = data.tensor, dict(data.labels or {})
+    if not (isinstance(tensor, COO) and labels):
+        return data
+    shape = dict(zip(labels, tensor.shape, strict=True))
+    for other, (name, known) in enumerate((fit.labels or {}).items()):
+        own = labels.get(name)
+        if other != mode and known is not None and own is not None and not len(absent(own, known)):
+            labels[name] = whole = np.concatenate([own.astype(known.dtype), absent(known, own)])
+            shape[name] = len(whole)
+    return data._replace(tensor=COO._of_sorted(tensor._indices, tensor.values, tuple(shape.values())), labels=labels)
+
+
+def _samples(fit: CPResult, data: Observations, mode: int) -> Observations:
+    shape, found = fit.shape, data.tensor.shape
     if len(found) != len(shape) or found[:mode] + found[mode + 1 :] != shape[:mode] + shape[mode + 1 :]:
         wanted = ", ".join("n" if other == mode else str(length) for other, length in enumerate(shape))
-        raise ValueError(f"new has shape {tuple(found)}, but the fit needs ({wanted}) for n samples in mode {mode}")
+        raise ValueError(f"new has shape {found}, but the fit needs ({wanted}) for n samples in mode {mode}")
     return data._replace(stored=True) if fit.setting.stored and data.is_sparse else data
 
 
@@ -87,6 +107,7 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     fit : CPResult
     new : array_like or sparse tensor
         Shaped as the fitted tensor, but for `mode`. A sparse one is read as the fitted one was.
+        Labelled data is aligned with the fit, and the scores are in the order of its samples.
     mode : int or name
     observed, entry_weights
         For `new`, as in `cp`.
@@ -97,9 +118,11 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     >>> fc.project(fit, [[[6, 6], [12, np.nan], [18, 18]]]).scores.round(6)
     array([[1.2]])
     """
-    fit = checked_fit(fit)
-    mode = checks.mode(mode, len(fit.model.factors), list(fit.setting.labels or ()))
-    data = _samples(fit, new, mode, observed, entry_weights)
+    mode = checked_fit(fit).mode(mode)
+    data = _with_all_labels(take_in(new, observed, entry_weights), fit, mode)
+    alignment = Alignment.of(fit, data.labels, "new", free=mode)
+    fit, mode = alignment.fit(fit), alignment.modes.index(mode)
+    data = _samples(fit, data, mode)
     constraints = _row_constraints(fit.setting.constraints[mode])
     # With a factorisation of its own, a row finds which of its bounds hold in a few updates.
     data = data._replace(by_slice=bool(constraints))

@@ -22,11 +22,12 @@ from fastcpd.models import CPModel, as_model
 from fastcpd.tensors.coo import COO, as_tensor
 
 # What a cut or garbled file raises. NumPy parses the header of a .npy file as Python.
-_DAMAGE = EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, SyntaxError, tokenize.TokenError
+DAMAGE = EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, SyntaxError, tokenize.TokenError
 _NPZ_ARRAYS = "coords", "values", "shape"
 
 
-def _path(path: Any) -> Path:
+def checked_path(path: Any) -> Path:
+    """Refuse anything but a name: `open` would take a number for a descriptor."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a path, not {type(path).__name__}")
     return Path(path)
@@ -88,10 +89,10 @@ def read_tensor(
     if index_base is not None and checks.integer(index_base, "index_base") not in (0, 1):
         raise ValueError(f"index_base must be 0, 1 or None, not {index_base}")
     lengths = None if shape is None else checks.shape(shape, least=1)
-    with _path(path).open("rb") as file:
+    with checked_path(path).open("rb") as file:
         try:
-            tensor = _read(file, index_base, lengths, mapped and _path(path).is_file())
-        except _DAMAGE as error:
+            tensor = _read(file, index_base, lengths, mapped and checked_path(path).is_file())
+        except DAMAGE as error:
             raise ValueError(f"{path}: it is truncated, or is damaged: {error}") from None
         except (ValueError, TypeError) as error:
             raise ValueError(f"{path}: {error}") from None
@@ -101,14 +102,20 @@ def read_tensor(
     return tensor
 
 
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only once it is whole."""
+def writable_target(path: Path) -> Path:
+    """The file that `path` leads to, which may be written."""
     target = path.resolve()
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise PermissionError(f"{path} is not a file that may be written")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"the folder of {path} does not exist")
+    return target
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once it is whole."""
+    target = writable_target(path)
     draft = target.with_name(f".fastcpd-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -138,7 +145,7 @@ def write_tensor(path: str | os.PathLike[str], tensor: Any) -> None:
     A name that ends in `.npy` takes a dense tensor, and `.npz` a sparse one. Any other gets
     Tensor Toolbox text, with a header and one-based. A last `.gz` compresses all but `.npz`.
     """
-    target, data = _path(path), _writable(tensor)
+    target, data = checked_path(path), _writable(tensor)
     zipped = target.suffix.lower() == ".gz"
     suffix = Path(target.stem if zipped else target.name).suffix.lower()
     if zipped and suffix == ".npz":
@@ -146,7 +153,7 @@ def write_tensor(path: str | os.PathLike[str], tensor: Any) -> None:
     if not isinstance(data, {".npy": np.ndarray, ".npz": COO}.get(suffix, object)):
         raise ValueError(f"{path}: .npy holds a dense tensor and .npz a sparse one; text (.tns) holds these and models")
     with (
-        _replacing(target) as raw,
+        replacing(target) as raw,
         gzip.GzipFile("", "wb", 6, raw, 0) if zipped else contextlib.nullcontext(raw) as file,
     ):
         if isinstance(data, np.ndarray) and suffix == ".npy":

@@ -10,11 +10,11 @@ from fastcpd.tensors.blocks import Blocks, MappedBlocks, has_sparse_chunks
 from fastcpd.tensors.chunk import Chunk, Reading
 from fastcpd.tensors.chunked import Chunked
 from fastcpd.tensors.coo import COO
+from fastcpd.tensors.labels import is_data_array, labels_of, laid_out
 from fastcpd.tensors.observations import (
     Observations,
     check_broadcasts,
     check_stored,
-    labels_of,
     observe,
     per_cell,
     refuse_faint_weights,
@@ -63,7 +63,7 @@ class ChunkedObservations(Observations):
 
 
 def _unlabelled(value: Any) -> Any:
-    return value.data if hasattr(value, "dims") and hasattr(value, "coords") else value
+    return value.data if is_data_array(value) else value
 
 
 def is_dask(value: Any) -> bool:
@@ -110,14 +110,15 @@ def as_blocks(tensor: Any, observed: Any = None, entry_weights: Any = None) -> B
 
 def take_in(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Observations:
     """Check the arguments of a fit, as `observe` does, but leave a Dask array or a mapped file where it is."""
-    stored = isinstance(observed, str)
+    labels, stored = labels_of(tensor), isinstance(observed, str)
+    observed, entry_weights = laid_out(observed, labels, "observed"), laid_out(entry_weights, labels, "entry_weights")
     grid = as_blocks(tensor, None if stored else observed, entry_weights)
     if grid is None:
         return observe(tensor, observed, entry_weights)
     if stored:
         check_stored(observed, grid.is_sparse)
     hidden = grid.masks if any(mask is not None for mask in grid.masks) else None
-    return ChunkedObservations(cast(Any, grid), grid.masks[1], stored, hidden, labels_of(tensor))
+    return ChunkedObservations(cast(Any, grid), grid.masks[1], stored, hidden, labels)
 
 
 def complete_storage(tensor: np.ndarray | COO | Blocks, dtype: np.dtype) -> Storage:

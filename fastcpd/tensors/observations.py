@@ -1,17 +1,15 @@
 """The data of a fit: the tensor, which of its cells are known, and their weights."""
 
 import math
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcpd import checks
 from fastcpd.tensors.coo import COO, as_coo, as_tensor
+from fastcpd.tensors.labels import Labels, labels_of
 from fastcpd.tensors.storage import Origin, Storage, storage
 from fastcpd.tensors.weighted import WeightedDense, WeightedSparse
-
-Labels = dict[Hashable, np.ndarray]  # each mode's name, in order, and the label of each of its indices
 
 
 class Observations(NamedTuple):
@@ -60,13 +58,6 @@ class Observations(NamedTuple):
         if isinstance(self.tensor, COO):
             return WeightedSparse(self.tensor, dtype, 1.0, self.weights, zeros=not self.stored)
         return WeightedDense(self.tensor, dtype, 1.0, self.weights)
-
-
-def labels_of(tensor: Any) -> Labels | None:
-    """Those of a `DataArray`, whose dimensions without coordinates are numbered, or of a COO from a table."""
-    if hasattr(tensor, "dims") and hasattr(tensor, "coords"):
-        return {name: np.array(tensor[name]) for name in tensor.dims}
-    return tensor.labels if isinstance(tensor, COO) else None
 
 
 def check_broadcasts(lengths: tuple[int, ...], name: str, shape: tuple[int, ...]) -> None:

@@ -131,8 +131,13 @@ def _largest_in(part: Local, _: Origin) -> float:
     return max(abs(float(extreme)) for extreme in extremes)
 
 
-def _largest_magnitude(tensor: Storage) -> float:
+def refuse_infinity(tensor: Storage) -> None:
+    """Raise for the first infinite value."""
     refuse_cells(tensor, np.isinf, "every value must be finite, or NaN if it is missing")
+
+
+def _largest_magnitude(tensor: Storage) -> float:
+    refuse_infinity(tensor)
     return max(in_parts(tensor, _largest_in))
 
 

@@ -1,0 +1,1 @@
+"""What follows a fit: diagnostics, the choice of rank, and labelled output."""

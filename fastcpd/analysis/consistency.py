@@ -1,0 +1,114 @@
+"""`core_consistency`: whether the data call for interactions between a model's components."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.algebra.contractions import multi_mode_dot
+from fastcpd.algebra.evaluation import predict, to_tensor
+from fastcpd.algebra.products import identity_tensor
+from fastcpd.analysis.matching import cp_model, unit_columns
+from fastcpd.fitting.alignment import check_shape, fitted_data
+from fastcpd.fitting.results import Result
+from fastcpd.tensors.chunk import Chunk
+from fastcpd.tensors.chunked import Chunked
+from fastcpd.tensors.coo import COO
+from fastcpd.tensors.dense import model_tiles, ranges
+from fastcpd.tensors.intake import ChunkedObservations, take_in
+from fastcpd.tensors.observations import Observations
+from fastcpd.tensors.storage import refuse_infinity, storage
+
+Matrices = list[np.ndarray]
+_DEPENDENT = 1e-14  # singular values below this share of the largest are rounding
+_TABLE = 1 << 22  # elements in the factors of one sparse product
+
+
+def _dense_core(tensor: np.ndarray, factors: Matrices, duals: Matrices) -> np.ndarray:
+    """A box at a time, each with its gaps filled."""
+    core = np.zeros([factors[0].shape[1]] * len(factors))
+    for tile, filled in model_tiles(factors):
+        values = tensor[tile]
+        np.copyto(filled, values, where=values == values)
+        core += multi_mode_dot(filled, [dual[rows] for dual, rows in zip(duals, tile, strict=True)], transpose=True)
+    return core
+
+
+def _sparse_product(tensor: COO, duals: Matrices) -> np.ndarray:
+    """The tensor times every transposed dual. Each fibre of that comes from one column of an MTTKRP."""
+    rank, order, stored = duals[0].shape[1], len(duals), storage(tensor, checks.FLOAT64)
+    fibres = np.empty((rank, rank ** (order - 1)))
+    for some in ranges(fibres.shape[1], max(rank, min(256, _TABLE // sum(tensor.shape)))):
+        columns = np.unravel_index(np.arange(some.start, some.stop), [rank] * (order - 1))
+        picked = [dual.take(chosen, axis=1) for dual, chosen in zip(duals[1:], columns, strict=True)]
+        fibres[:, some] = duals[0].T @ stored.mttkrp([picked[0], *picked], 0)[:, : some.stop - some.start]
+    return fibres.reshape([rank] * order)
+
+
+def _sparse_core(tensor: COO, stored: bool, factors: Matrices, duals: Matrices) -> np.ndarray:
+    """If absent cells are missing, the filled tensor is the model plus a sparse residual."""
+    gaps = np.isnan(tensor.values)
+    if not (stored or gaps.any()):
+        return _sparse_product(tensor, duals)
+    model = predict((None, factors), np.transpose(tensor._indices))
+    values = np.where(gaps, model, tensor.values) - (model if stored else 0)
+    core = _sparse_product(COO._of_sorted(tensor._indices, values, tensor.shape), duals)
+    if stored:
+        core += to_tensor((None, [dual.T @ factor for dual, factor in zip(duals, factors, strict=True)]))
+    return core
+
+
+def _core_of(data: Observations, factors: Matrices, duals: Matrices) -> np.ndarray:
+    if isinstance(data.tensor, COO):
+        return _sparse_core(data.tensor, data.stored, factors, duals)
+    return _dense_core(data.tensor, factors, duals)
+
+
+def _core_of_chunk(both: Matrices, chunk: Chunk) -> np.ndarray:
+    factors, duals = ([np.ascontiguousarray(np.hsplit(rows, 2)[half]) for rows in both] for half in (0, 1))
+    return _core_of(chunk.data, factors, duals)
+
+
+def _least_squares_core(data: Observations, factors: Matrices) -> np.ndarray:
+    """The filled tensor times each factor's pseudo-inverse, the transpose of its dual. It is a sum over chunks."""
+    duals = [np.linalg.pinv(factor, rtol=_DEPENDENT).T for factor in factors]
+    if not isinstance(data, ChunkedObservations):
+        refuse_infinity(storage(data.tensor, checks.FLOAT64))
+        return _core_of(data, factors, duals)
+    refuse_infinity(chunks := Chunked(data.blocks, data.reading(checks.FLOAT64)))
+    return chunks.total(_core_of_chunk, [np.hstack(pair) for pair in zip(factors, duals, strict=True)])
+
+
+def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:
+    """CORCONDIA in percent: 100 (1 - ‖G - I‖² / rank), where G is the least-squares Tucker core for the factors.
+
+    It is near 100 if the components suit the data, and falls, often far below 0, when there are too
+    many. The scale is put in mode 0, and missing cells are filled from the model.
+
+    Parameters
+    ----------
+    tensor : array_like or sparse tensor
+    model : CP model or CPResult
+        A fit brings its labels, and the cells that it was told are missing.
+    observed : array_like or "stored", optional
+        As in `cp`.
+
+    Examples
+    --------
+    >>> x = fc.outer([[1, 2], [1, 2, 3], [1, 1]]) + fc.outer([[1, 0], [3, 0, 1], [0, 1]])
+    >>> round(fc.core_consistency(x, fc.cp(x, 2)))
+    100
+    """
+    weights, given = cp_model(model, "model")
+    units, norms = zip(*map(unit_columns, given), strict=True)
+    factors = [units[0] * (weights * math.prod(norms)), *units[1:]]
+    if isinstance(model, Result):
+        data, alignment = fitted_data(model, tensor, observed)
+        factors = alignment.factors(factors)
+    else:
+        check_shape(data := take_in(tensor, observed), factors, "model")
+    rank, order = len(weights), len(factors)
+    checks.fits_in_memory(3 * 8 * rank**order, f"the core of a rank-{rank} model with {order} modes")
+    misfit = _least_squares_core(data, factors) - identity_tensor(rank, order)
+    return float(100 * (1 - np.vdot(misfit, misfit) / rank))

@@ -1,0 +1,34 @@
+"""`to_xarray`: a fit as labelled arrays."""
+
+from typing import Any
+
+from fastcpd.extras import optional
+from fastcpd.fitting.results import Result, any_fit
+from fastcpd.models import CPModel
+
+
+def to_xarray(fit: Result) -> Any:
+    """A copy of the model as an `xarray.Dataset`, with the data's labels as coordinates.
+
+    A dimension "time" gives the variable "time_factor", over "time" and "component", beside
+    "weights". A Tucker model has "core", over "time_component" and the like. Unnamed modes are
+    "mode_0" and so on. A name of ours that the data has taken gets a "_" at its end.
+
+    Examples
+    --------
+    >>> list(fc.to_xarray(fc.cp(np.ones((2, 3)), 1)))
+    ['weights', 'mode_0_factor', 'mode_1_factor']
+    """
+    dimensions, xarray = any_fit(fit).dimensions, optional("xarray", "xarray", "to_xarray")
+    (first, factors), is_cp = fit.model, isinstance(fit.model, CPModel)
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if name in dimensions else name
+
+    inner = [unused("component" if is_cp else f"{name}_component") for name in dimensions]
+    variables: dict[str, Any] = {unused("weights" if is_cp else "core"): (inner[: first.ndim], first)}
+    coords: dict[Any, Any] = {name: ([name], labels) for name, labels in dimensions.items() if labels is not None}
+    for name, component, factor in zip(dimensions, inner, factors, strict=True):
+        variables[unused(f"{name}_factor")], coords[component] = ([name, component], factor), range(factor.shape[1])
+    attrs = {field: getattr(fit, field) for field in ("rel_error", "objective", "n_iter", "stop_reason")}
+    return xarray.Dataset(variables, coords, attrs | {"loss": fit.setting.loss}).copy(deep=True)

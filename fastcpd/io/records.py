@@ -1,0 +1,143 @@
+"""Values as JSON, with their arrays kept beside it. Reading builds only the types that are listed here."""
+
+import dataclasses
+import datetime
+import decimal
+import math
+import sys
+import zoneinfo
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastcpd import constraints
+from fastcpd.extras import optional
+
+_CONSTRAINTS = {
+    name: kind for name, kind in vars(constraints).items() if isinstance(kind, type) and dataclasses.is_dataclass(kind)
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Unsaved:
+    """What a loaded fit has in place of a `Custom` constraint's function."""
+
+    name: str
+
+    def __call__(self, *_: Any) -> NoReturn:
+        raise ValueError(f"the Custom function {self.name} was saved by name only; make the constraint anew with it")
+
+
+def _function_name(function: Any) -> str:
+    if isinstance(function, Unsaved):
+        return function.name
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{getattr(named, '__module__', None)}.{named.__qualname__}"
+
+
+def _constraint_fields(constraint: constraints.Constraint) -> list[Any]:
+    kind = next(kind for kind in type(constraint).__mro__ if kind in _CONSTRAINTS.values())
+    fields = [(field.name, getattr(constraint, field.name)) for field in dataclasses.fields(kind)]
+    return [kind.__name__, *fields]
+
+
+def _zone(moment: datetime.datetime) -> str | None:
+    """The name of its time zone. Any other zone is kept as its offset."""
+    return getattr(moment.tzinfo, "key", None)
+
+
+def _tagged(value: Any) -> tuple[str, list[Any]]:
+    """The tag of a value that JSON lacks, and the parts that `_BUILDERS` makes it from."""
+    if pandas := sys.modules.get("pandas"):  # without it, there are none of its types
+        match value:
+            case pandas.Timestamp():
+                return "pandas.Timestamp", [value.isoformat(), _zone(value), value.unit]
+            case pandas.Timedelta():
+                return "pandas.Timedelta", [value.to_timedelta64()]
+            case pandas.Period():
+                return "pandas.Period", [value.ordinal, value.freqstr]
+            case pandas.Interval():
+                return "pandas.Interval", [value.left, value.right, value.closed]
+            case _ if value is pandas.NaT:
+                return "pandas.NaT", []
+    match value:
+        case np.generic():
+            return "scalar", [np.array(value).dtype.str, np.array(value).tobytes()]
+        case np.ndarray():
+            return "objects" if value.dtype == object else "strings", list(value)
+        case tuple():
+            return "tuple", list(value)
+        case float():
+            return "float", [repr(value)]
+        case bytes():
+            return "bytes", [value.hex()]
+        case decimal.Decimal():
+            return "decimal", [str(value)]
+        case datetime.datetime():
+            return "datetime", [value.isoformat(), _zone(value)]
+        case datetime.date():
+            return "date", [value.isoformat()]
+        case datetime.time():
+            return "time", [value.isoformat()]
+        case datetime.timedelta():
+            return "timedelta", [value.days, value.seconds, value.microseconds]
+        case constraints.Constraint():
+            return "constraint", _constraint_fields(value)
+        case _ if callable(value):
+            return "function", [_function_name(value)]
+    raise TypeError(f"a label or name of type {type(value).__name__} cannot be saved; convert such labels to text")
+
+
+def _in_zone(moment: Any, zone: str | None) -> Any:
+    return moment if zone is None else moment.astimezone(zoneinfo.ZoneInfo(zone))
+
+
+def _pandas() -> Any:
+    return optional("pandas", "xarray", "a file with pandas' labels")
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "scalar": lambda dtype, raw: np.frombuffer(raw, dtype)[0],
+    "objects": lambda *items: np.fromiter(items, object, len(items)),
+    "strings": lambda *items: np.array(items, np.dtypes.StringDType()),
+    "tuple": lambda *items: items,
+    "float": float,
+    "bytes": bytes.fromhex,
+    "decimal": decimal.Decimal,
+    "datetime": lambda text, zone: _in_zone(datetime.datetime.fromisoformat(text), zone),
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "timedelta": datetime.timedelta,
+    "pandas.Timestamp": lambda text, zone, unit: _in_zone(_pandas().Timestamp(text), zone).as_unit(unit),
+    "pandas.Timedelta": lambda span: _pandas().Timedelta(span),
+    "pandas.Period": lambda ordinal, frequency: _pandas().Period(ordinal=ordinal, freq=frequency),
+    "pandas.Interval": lambda left, right, closed: _pandas().Interval(left, right, closed),
+    "pandas.NaT": lambda: _pandas().NaT,
+    "constraint": lambda name, *fields: _CONSTRAINTS[name](**dict(fields)),
+    "function": Unsaved,
+}
+
+
+def encoded(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """`value` as strict JSON: itself, a list, or {tag: parts}. Its plain arrays are added to `arrays`."""
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
+        arrays[key := f"array_{len(arrays)}"] = value
+        return {"array": key}
+    if isinstance(value, list):
+        return [encoded(item, arrays) for item in value]
+    is_plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    if is_plain and not isinstance(value, np.generic):
+        return value
+    tag, parts = _tagged(value)
+    return {tag: encoded(parts, arrays)}
+
+
+def decoded(record: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """The inverse of `encoded`."""
+    if isinstance(record, list):
+        return [decoded(item, arrays) for item in record]
+    if not isinstance(record, dict):
+        return record
+    ((tag, parts),) = record.items()
+    return arrays[parts] if tag == "array" else _BUILDERS[tag](*decoded(parts, arrays))

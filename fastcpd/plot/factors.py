@@ -1,0 +1,107 @@
+"""`components`: the columns of a model's factors."""
+
+import datetime
+import numbers
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.extras import optional
+from fastcpd.fitting.results import Result
+from fastcpd.models import CPModel, as_model
+from fastcpd.plot.canvas import PLAIN, grid, text, whole_ticks
+
+_MARKED = 30  # points up to which a line shows each
+_MOST_ROWS = 20
+_SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def _as_scale(labels: np.ndarray) -> np.ndarray | None:
+    """Numbers or times to draw a line over, or None for categories."""
+    if labels.dtype == object:
+        if hasattr(labels[0], "to_timestamp"):  # pandas' periods
+            labels = np.array([label.to_timestamp() for label in labels])
+        if all(isinstance(label, datetime.date) for label in labels):
+            return labels
+        is_number = [isinstance(label, numbers.Real) and not isinstance(label, bool) for label in labels]
+        return labels.astype(np.float64) if all(is_number) else None
+    return labels if labels.dtype.kind in "iufmM" else None
+
+
+def _in_time_units(spans: np.ndarray) -> tuple[np.ndarray, str]:
+    """Durations in the longest unit of which they reach two."""
+    seconds = spans / np.timedelta64(1, "s")
+    unit = next((unit for unit, length in _SECONDS.items() if np.nanmax(np.abs(seconds)) >= 2 * length), "seconds")
+    return seconds / _SECONDS[unit], unit
+
+
+def _line(axes: Any, scale: np.ndarray, column: np.ndarray, colour: str) -> None:
+    order = np.argsort(scale, kind="stable")
+    axes.plot(scale[order], column[order], color=colour, marker="." if len(scale) <= _MARKED else None, linewidth=1.3)
+    if scale.dtype.kind in "OM":
+        dates, zone = optional("matplotlib.dates", "plot", "fastcpd.plot"), getattr(scale[0], "tzinfo", None)
+        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+    elif scale.dtype.kind in "iu":
+        whole_ticks(axes.xaxis)
+    axes.update_datalim([(axes.dataLim.x0, 0)], updatex=False)  # a nearly constant column must look so
+    axes.autoscale_view()
+
+
+def _bars(axes: Any, labels: np.ndarray, column: np.ndarray, colour: str, top: int) -> None:
+    shown = np.arange(len(column)) if len(column) <= top else np.argsort(-np.abs(column), kind="stable")[:top]
+    axes.barh(range(len(shown)), column[shown], color=colour)
+    axes.set_yticks(range(len(shown)), [text(label) for label in labels[shown]], fontsize="small", **PLAIN)
+    axes.set_ylim(len(shown) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+
+
+def _draw_mode(panels: dict[int, Any], name: Hashable, labels: np.ndarray, factor: np.ndarray, top: int) -> None:
+    title, scale = text(name, 40), _as_scale(labels)
+    if scale is not None and scale.dtype.kind == "m":
+        scale, unit = _in_time_units(scale)
+        title += f" ({unit})"
+    for component, axes in panels.items():
+        if component >= factor.shape[1]:  # a Tucker model's ranks differ
+            axes.set(frame_on=False, xticks=[], yticks=[])
+        elif scale is None:
+            _bars(axes, labels, factor[:, component], f"C{component}", top)
+        else:
+            _line(axes, scale, factor[:, component], f"C{component}")
+    next(iter(panels.values())).set_title(
+        title + f"\n{top} largest of {len(labels):,}" * (scale is None and len(labels) > top), **PLAIN
+    )
+
+
+def components(fit: Any, *, components: Sequence[int] | None = None, top: int = 15) -> Any:
+    """A figure with a row for each component, and a column for each mode.
+
+    Numbers and times are drawn as lines, and categories as bars.
+
+    Parameters
+    ----------
+    fit : CPResult, TuckerResult or model
+    components : sequence of int, optional
+        Which to draw. By default the first 20.
+    top : int
+        The most bars in a panel. Of more categories, those of the largest magnitude are drawn.
+    """
+    first, factors = model = as_model(fit.model if isinstance(fit, Result) else fit, "fit")
+    names = fit.dimensions if isinstance(fit, Result) else {f"mode_{mode}": None for mode in range(len(factors))}
+    rank, top = max(first.shape), checks.integer(top, "top", 1)
+    asked = range(min(rank, _MOST_ROWS)) if components is None else checks.array_list(components, "components")
+    chosen = list(dict.fromkeys(checks.index(each, rank, "a component", "components") for each in asked))
+    labels = [np.arange(len(f)) if each is None else each for f, each in zip(factors, names.values(), strict=True)]
+    bars = [min(len(each), top) if _as_scale(each) is None else 0 for each in labels]
+    size = 0.8 + sum(3.8 if count else 2.8 for count in bars), 0.6 + len(chosen) * max(1.5, 0.5 + 0.16 * max(bars))
+    figure, panels = grid(len(chosen), len(factors), size)
+    for column, name, each, factor in zip(panels.T, names, labels, factors, strict=True):
+        _draw_mode(dict(zip(chosen, column, strict=True)), name, each, factor, top)
+    for axes, r in zip(panels[:, 0], chosen, strict=True):
+        axes.set_ylabel(f"component {r}" + (f"\nweight {first[r]:.3g}" if isinstance(model, CPModel) else ""))
+    if components is None and rank > _MOST_ROWS:
+        figure.suptitle(f"The first {_MOST_ROWS} of {rank} components")
+    figure.align_ylabels(panels[:, 0])
+    return figure

@@ -1,0 +1,196 @@
+import dataclasses
+import datetime
+import decimal
+import fractions
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from support import full, planted
+
+import fastcpd as fc
+from fastcpd.__main__ import main
+
+X = planted((4, 3, 5), 2, noise=0.05)
+VERSION_1 = Path(__file__).parent / "data"
+
+
+def assert_same(found, expected):
+    """Equal in type and value, all the way down."""
+    assert type(found) is type(expected)
+    if dataclasses.is_dataclass(found):
+        assert_same(vars(found), vars(expected))
+    elif isinstance(found, dict):
+        assert_same(list(found.items()), list(expected.items()))
+    elif isinstance(found, np.ndarray) and found.dtype.kind not in "OT":
+        assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+    elif isinstance(found, list | tuple | np.ndarray):
+        assert getattr(found, "dtype", None) == getattr(expected, "dtype", None)
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert repr(found) == repr(expected)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.npz"
+
+
+def round_trip(fit, path):
+    fc.save(path, fit)
+    return fc.load(path)
+
+
+def with_labels(labels):
+    fit = fc.cp(X[: len(labels)], 1)
+    return dataclasses.replace(
+        fit, setting=dataclasses.replace(fit.setting, labels={"a": labels, 7: None, ("c", 1): None})
+    )
+
+
+def test_a_fit_comes_back_exactly(path):
+    known = np.random.default_rng(0).random(X.shape) < 0.9
+    constraints = {0: [fc.Box(0, None), fc.L1(0.01, columns=[1])], 1: fc.Fixed([1, 2, 3], columns=0), 2: fc.Smooth(0.1)}
+    fit = fc.cp(X, 2, observed=known, constraints=constraints, n_starts=3, tol=0, max_iter=5)
+    loaded = round_trip(fit, path)
+    assert_same(loaded, fit)
+    assert sum(start.model is loaded.model for start in loaded.starts) == 1
+    assert_same(fc.impute(loaded, X), fc.impute(fit, X))
+    assert_same(fc.project(loaded, X), fc.project(fit, X))
+    with np.load(path, allow_pickle=False) as arrays:
+        assert_same(dict(arrays)["factor_2"], fit.model.factors[2])
+    for other in fc.cp(X.astype(np.float32), 1), fc.cp(fc.COO.from_dense(X), 1, observed="stored"), fc.cp(1e200 * X, 1):
+        assert_same(round_trip(other, path), other)
+
+
+def test_every_constraint_comes_back(path):
+    fit = fc.cp(X, 1)
+    stack = fc.NonNegative([0]), fc.Ridge(2), fc.GroupLasso(3), fc.Simplex(1), fc.Unimodal(), fc.Monotone(False)
+    setting = dataclasses.replace(fit.setting, loss="poisson", constraints=(stack, (fc.TopK(2),), (fc.Orthonormal(),)))
+    assert_same(round_trip(dataclasses.replace(fit, setting=setting), path).setting, setting)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["a", "日本", "$x$\n"]),
+        np.array(["a\0", "", "é"], np.dtypes.StringDType()),
+        np.array([2**63 + 1, 0], np.uint64),
+        np.array(["2020-01-01T00:00:00.000000001", "NaT"], "M8[ns]"),
+        np.array(["007", 7, 2**70, None], object),
+        np.array([np.nan, 0.1, True, b"\xff"], object),
+        np.array([np.str_(""), np.float32(0.1), np.datetime64("2020-01"), decimal.Decimal("1.10")], object),
+        np.array([datetime.date(2020, 2, 29), datetime.time(1, 2), datetime.timedelta(1, 2, 3), datetime.datetime.min]),
+        np.array(pd.date_range("2021-10-31 01:00", periods=4, freq="h", tz="Europe/Oslo")),
+        np.array(pd.date_range("2021-01-01", periods=2, tz="UTC", unit="ns")),
+        np.array([pd.NaT, pd.Timedelta(5), pd.Period("2020Q1"), pd.Interval(0.5, 1.5)], object),
+        np.array(pd.MultiIndex.from_product([["a", "b"], [1, 2]])),
+    ],
+    ids=lambda labels: type(labels[0]).__name__,
+)
+def test_labels_come_back_exactly(labels, path):
+    fit = with_labels(labels)
+    assert_same(round_trip(fit, path).labels, fit.labels)
+
+
+def clip(column, step):
+    return np.maximum(column, 0)
+
+
+def test_a_custom_function_is_recorded_by_name(path):
+    fit = fc.cp(X, 1, constraints={1: fc.Custom(clip)})
+    loaded = round_trip(round_trip(fit, path), path)
+    assert_same(fc.project(loaded, X), fc.project(fit, X))
+    with pytest.raises(ValueError, match=r"function test_saved_fits\.clip was saved by name only"):
+        fc.cp(X, 1, constraints=dict(enumerate(loaded.setting.constraints)))
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    fit = fc.cp(X, 1)
+    fc.save(path, fit)
+    before = path.read_bytes()
+    with pytest.raises(TypeError, match="type Fraction cannot be saved"):
+        fc.save(path, with_labels(np.array([fractions.Fraction(1, 3)])))
+    with pytest.raises(TypeError, match="the result of cp"):
+        fc.save(path, fit.model)
+    monkeypatch.setattr(np.lib.format, "write_array", lambda file, *_, **__: file.write(b"part") / 0)
+    with pytest.raises(ZeroDivisionError):
+        fc.save(path, fit)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_damage_is_refused_or_harmless(path):
+    fit = fc.cp(X, 1, max_iter=2, tol=0)
+    fc.save(path, fit)
+    whole, refused = path.read_bytes(), 0
+    for place in range(0, len(whole), 7):
+        path.write_bytes(whole[:place])
+        with pytest.raises(ValueError, match="it is truncated"):
+            fc.load(path)
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        try:
+            assert_same(fc.load(path), fit)
+        except ValueError:
+            refused += 1
+    assert refused > len(whole) / 14
+
+
+def test_foreign_and_newer_files_are_refused(path):
+    fc.save(path, fc.cp(X, 1))
+    with np.load(path) as file:
+        arrays = dict(file)
+    header = json.loads(arrays["header"].item())
+    for changes, words in [
+        ({"header": json.dumps(header | {"version": 2}).encode()}, "version 2, and is newer"),
+        ({"header": json.dumps(header | {"format": "other"}).encode()}, "not a saved fit"),
+        ({"header": np.arange(3)}, "not a saved fit"),
+        ({"factor_1": np.ones((9, 1))}, "not a cp model of shape"),
+        ({"weights": np.array([print])}, "allow_pickle=False"),
+    ]:
+        np.savez(path, **(arrays | changes))
+        with pytest.raises(ValueError, match=words):
+            fc.load(path)
+    for name in "x.npz", "x.npy", "x.tns":
+        fc.write_tensor(path.with_name(name), fc.COO.from_dense(X) if name == "x.npz" else X)
+        with pytest.raises(ValueError, match=f"{name}: it is not a saved fit"):
+            fc.load(path.with_name(name))
+
+
+def test_version_1_still_opens():
+    """Never write these files again: they stand for those that users keep."""
+    fit = fc.load(VERSION_1 / "cp_version_1.npz")
+    days = np.array(["2020-01-01", "2020-02-29"], "M8[s]")
+    assert_same(
+        fit.labels, {"who": np.array(["Ann", "Bø", 3], object), "day": days, "nm": np.array([400, 410]), "run": None}
+    )
+    constraints = (fc.Box(0, None),), (fc.NonNegative(),), (), ()
+    assert (fit.setting.constraints, fit.setting.loss, len(fit.starts), fit.converged) == (
+        constraints,
+        "gaussian",
+        2,
+        True,
+    )
+    exact = fc.outer([[1, 2, 3], [1, 2], [3, 4], [1]])
+    gappy = xr.DataArray(np.where(exact == 24, -1, exact), dims=list(fit.labels))
+    np.testing.assert_allclose(fc.impute(fit, gappy), exact)
+    tucker = fc.load(VERSION_1 / "tucker_version_1.npz")
+    assert (type(tucker).__name__, tucker.model.core.shape) == ("TuckerResult", (2, 2, 2))
+    np.testing.assert_allclose(fc.to_tensor(tucker.model), np.arange(24).reshape(2, 3, 4), atol=1e-9)
+
+
+def test_the_command_saves(path, capsys):
+    source = path.with_name("x.npy")
+    np.save(source, X)
+    main([str(source), "--rank", "2", "--output", str(path)])
+    np.testing.assert_array_equal(full(fc.load(path).model), full(fc.cp(X, 2).model))
+    capsys.readouterr()
+    for output, words in (source, "would overwrite the tensor"), (path.parent / "no" / "fit.npz", "does not exist"):
+        with pytest.raises(SystemExit):
+            main([str(source), "--rank", "2", "--output", str(output)])
+        out, err = capsys.readouterr()
+        assert (out, err.count("\n"), words in err) == ("", 1, True)
+    np.testing.assert_array_equal(np.load(source), X)
