@@ -18,7 +18,7 @@ def two_workers(memory_limit=None):
     """In a tiny run they are threads, which start at once."""
     nowhere = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     size = {"n_workers": 2, "threads_per_worker": 1, "processes": not TINY, "memory_limit": memory_limit}
-    with LocalCluster(host="127.0.0.1", **size, **nowhere) as cluster, Client(cluster) as client:
+    with LocalCluster(host="127.0.0.1", protocol="tcp://", **size, **nowhere) as cluster, Client(cluster) as client:
         yield client
 
 

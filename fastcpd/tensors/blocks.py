@@ -13,6 +13,7 @@ from fastcpd import checks
 from fastcpd.output import write_result
 from fastcpd.tensors.chunk import Box, Chunk, Memo, Reading
 from fastcpd.tensors.dense import box_steps, ranges
+from fastcpd.tensors.gaps import Gaps
 
 Place = tuple[int, ...]  # of a block in the grid
 Cuts = list[list[slice]]  # the ranges that each mode is cut into
@@ -23,12 +24,13 @@ _COPIED_BLOCK, _STREAMED_BLOCK = 1 << 21, 1 << 24
 
 
 class Blocks(abc.ABC):
-    """A tensor and its `masks`, which are `observed` and `entry_weights`, each an array or None."""
+    """A tensor and its `masks`, which are `observed`, `entry_weights` and `Gaps`. Any may be None."""
 
+    cuts: Cuts
     is_sparse = False
 
-    def __init__(self, tensor: Any, masks: Sequence[Any], cuts: Cuts) -> None:
-        self.array, self.masks, self.cuts = tensor, masks, cuts
+    def __init__(self, tensor: Any, masks: Sequence[Any]) -> None:
+        self.array, self.masks = tensor, masks
         self.shape, self.dtype = tensor.shape, checks.readable_dtype(tensor, "tensor", min_ndim=2)
 
     @abc.abstractmethod
@@ -42,6 +44,10 @@ class Blocks(abc.ABC):
     @abc.abstractmethod
     def _with_cuts(self, cuts: Cuts) -> Self:
         """The same array, cut another way."""
+
+    def with_gaps(self, gaps: Gaps) -> Self:
+        """The same with those cells missing too."""
+        return type(self)(self.array, [*self.masks[:2], gaps])
 
     def to_be_copied(self) -> Self:
         """The same, in blocks that a job can afford to copy."""
@@ -114,7 +120,7 @@ class MappedBlocks(Blocks):
     """
 
     def __init__(self, tensor: np.ndarray, masks: Sequence[Any], cuts: Cuts | None = None) -> None:
-        super().__init__(tensor, masks, cuts or [])
+        super().__init__(tensor, masks)
         self._axes = sorted(range(tensor.ndim), key=lambda mode: -abs(tensor.strides[mode]))
         readable = tensor.dtype == self.dtype and tensor.flags.aligned and not np.ma.isMaskedArray(tensor)
         whole = tensor.size if checks.stays_cached(tensor.nbytes) else _STREAMED_BLOCK

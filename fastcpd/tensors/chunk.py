@@ -39,7 +39,7 @@ def _with_layouts(block: Any) -> Any:
 
 
 class Chunk:
-    """A block of the tensor, with its share of `observed` and `entry_weights`.
+    """A block of the tensor, with its share of `observed`, of `entry_weights` and of any `Gaps`.
 
     Attributes
     ----------
@@ -50,7 +50,7 @@ class Chunk:
     """
 
     def __init__(self, reading: Reading, box: Box, arrays: Sequence[Any], may_last: bool = False) -> None:
-        block, observed, weights = arrays
+        block, observed, weights, gaps = arrays
         self._reading, self.origin = reading, tuple(cut.start for cut in box)
         lengths, shape = tuple(cut.stop - cut.start for cut in box), np.shape(block)
         if lengths not in (shape, (*shape, 1)):
@@ -61,6 +61,7 @@ class Chunk:
             known = "stored" if reading.stored else observed
             data = observe(_with_layouts(block), known, weights, self.origin[: len(shape)])
             data = data if reading.weighted else data._replace(weights=None)
+            data = gaps.cut_from(data) if gaps and len(gaps.coords) else data
         self.data = data if lengths == shape else data.with_unit_mode()
         in_place = data.is_sparse or (isinstance(block, np.ndarray) and np.may_share_memory(data.tensor, block))
         self.lasts = may_last and in_place and reading.complete is not None

@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.base import get_scheduler
 from dask.core import istask
+from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -69,7 +70,8 @@ class DaskBlocks(Blocks):
     """Chunks that exist get a `Memo` beside them. Others are computed for each sum, and dropped."""
 
     def __init__(self, tensor: da.Array, masks: Sequence[Any]) -> None:
-        super().__init__(tensor, masks, [cuts_at(itertools.accumulate(sizes, initial=0)) for sizes in tensor.chunks])
+        super().__init__(tensor, masks)
+        self.cuts = [cuts_at(itertools.accumulate(sizes, initial=0)) for sizes in tensor.chunks]
         self.is_sparse, self._get = has_sparse_chunks(tensor), get_scheduler(collections=[tensor])
         self._lasts = _is_data(tensor)
         self._tensor = self._settled(tensor)
@@ -119,7 +121,9 @@ class DaskBlocks(Blocks):
                     keys.append(key := (sum_name, len(graph)))
                     graph[key] = Task(key, _add, *map(TaskRef, children[start : start + _FAN_IN]))
         roots = list(terms.values())
-        results = self._get(graph if self._lasts else cull(graph, roots)[0], roots)
+        # A client hashes every argument of a plain dict, which costs more than running its tasks.
+        layer = HighLevelGraph.from_collections(name, graph if self._lasts else cull(graph, roots)[0])
+        results = self._get(layer, roots)
         return dict(zip(terms, itertools.starmap(_add, results), strict=True))
 
     def assembled(self, reading: Reading, job_at: Callable[[Place], Job], out: Any) -> da.Array:
@@ -130,7 +134,7 @@ class DaskBlocks(Blocks):
         for place in self.places():
             key = name, *map(list.index, kept, place)
             graph[key] = self._task(key, functools.partial(_as_block, job_at(place)), reading, place)
-        observed, weights = self.masks
+        observed, weights, _ = self.masks
         sparse = self.is_sparse and observed is None and (weights is None or has_sparse_chunks(weights))
         chunks = tuple(tuple(filter(None, sizes)) for sizes in self._tensor.chunks)
         return da.Array(

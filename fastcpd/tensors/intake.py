@@ -1,5 +1,7 @@
 """Take in a tensor: into memory, or as blocks if it is a Dask array or a mapped file."""
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -8,8 +10,9 @@ from fastcpd import checks
 from fastcpd.tensors import blocks
 from fastcpd.tensors.blocks import Blocks, MappedBlocks, has_sparse_chunks
 from fastcpd.tensors.chunk import Chunk, Reading
-from fastcpd.tensors.chunked import Chunked
+from fastcpd.tensors.chunked import Chunked, jobs_with_rows
 from fastcpd.tensors.coo import COO
+from fastcpd.tensors.gaps import Gaps
 from fastcpd.tensors.labels import is_data_array, labels_of, laid_out
 from fastcpd.tensors.observations import (
     Observations,
@@ -19,7 +22,7 @@ from fastcpd.tensors.observations import (
     per_cell,
     refuse_faint_weights,
 )
-from fastcpd.tensors.storage import Storage, storage
+from fastcpd.tensors.storage import Found, Origin, Storage, storage
 
 
 class Masks(NamedTuple):
@@ -51,6 +54,10 @@ class ChunkedObservations(Observations):
     def reading(self, dtype: np.dtype) -> Reading:
         """One that leaves each chunk to find whether it is complete."""
         return Reading(dtype, stored=self.stored, weighted=self.weights is not None)
+
+    def in_small_chunks(self) -> Chunked:
+        """For jobs that read a chunk's data, and may copy it."""
+        return Chunked(self.blocks.to_be_copied(), self.reading(checks.working_dtype(self.tensor)))
 
     def storage(self, dtype: np.dtype) -> Storage:
         complete, norms, weights = zip(*Chunked(self.blocks, self.reading(dtype)).each(_survey), strict=True)
@@ -100,7 +107,7 @@ def as_blocks(tensor: Any, observed: Any = None, entry_weights: Any = None) -> B
     if not (mapped or hasattr(array, "numblocks")):
         return None
     _check_chunks(array, "tensor")
-    masks = Masks(_mask(observed, "observed", array), _mask(entry_weights, "entry_weights", array))
+    masks = _mask(observed, "observed", array), _mask(entry_weights, "entry_weights", array), None
     if mapped:
         return MappedBlocks(array, masks)
     from fastcpd.tensors.dask_blocks import DaskBlocks  # noqa: PLC0415
@@ -117,8 +124,41 @@ def take_in(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Obs
         return observe(tensor, observed, entry_weights)
     if stored:
         check_stored(observed, grid.is_sparse)
-    hidden = grid.masks if any(mask is not None for mask in grid.masks) else None
+    hidden = Masks(*grid.masks[:2]) if any(mask is not None for mask in grid.masks) else None
     return ChunkedObservations(cast(Any, grid), grid.masks[1], stored, hidden, labels)
+
+
+def each_part(data: Observations, function: Callable[[Observations, Origin], Found]) -> list[Found]:
+    """What `function` finds in each chunk, where that chunk lies; or in the whole, if it is in memory."""
+    if isinstance(data, ChunkedObservations):
+        return data.in_small_chunks().each(lambda chunk: function(chunk.data, chunk.origin))
+    return [function(data, (0,) * len(data.tensor.shape))]
+
+
+def _with_rows(function: Callable[..., Any], rows: Sequence[np.ndarray], chunk: Chunk) -> Any:
+    return function(chunk.data, chunk.own(rows))
+
+
+def sum_of_parts(data: Observations, function: Callable[..., Any], factors: Sequence[np.ndarray]) -> Any:
+    """The sum of `function(part, its rows of each factor)`, over the same parts."""
+    if isinstance(data, ChunkedObservations):
+        return data.in_small_chunks().total(functools.partial(_with_rows, function), factors)
+    return function(data, factors)
+
+
+def joined_parts(data: Observations, function: Callable[..., Any], factors: Sequence[np.ndarray], out: Any) -> Any:
+    """The tensor that has `function(part, its rows of each factor)` in the place of each chunk."""
+    chunks = cast(ChunkedObservations, data).in_small_chunks()
+    job_at = jobs_with_rows(chunks.blocks, functools.partial(_with_rows, function), factors)
+    return chunks.blocks.assembled(chunks.reading, job_at, out)
+
+
+def without_cells(data: Observations, coords: np.ndarray) -> Observations:
+    """The data with those cells missing too."""
+    gaps = Gaps(coords, data.tensor.shape)
+    if isinstance(data, ChunkedObservations):
+        return data._replace(tensor=cast(Any, data.blocks.with_gaps(gaps)))
+    return gaps.cut_from(data)
 
 
 def complete_storage(tensor: np.ndarray | COO | Blocks, dtype: np.dtype) -> Storage:

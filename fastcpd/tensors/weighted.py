@@ -15,7 +15,7 @@ from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.row_grams import DenseGrams, ListedGrams
 from fastcpd.tensors.sparse import Sparse
-from fastcpd.tensors.storage import RowGrams, cells_where
+from fastcpd.tensors.storage import RowGrams, cells_where, count_cells
 
 
 def full_exposure(factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
@@ -66,7 +66,7 @@ class WeightedDense(Dense):
 
     def row_grams(self, plan: Plan) -> RowGrams:
         """Where few cells are missing, or few are known, a list of those is cheaper."""
-        known, few = self.coverage[0].sum(dtype=np.float64) / self.array.size, min(0.04, packed_size(plan.rank) / 2000)
+        known, few = 1 - count_cells(self, np.isnan) / self.array.size, min(0.04, packed_size(plan.rank) / 2000)
         if self._weights is not None or few < known < 1 - few:
             return DenseGrams(self._weight_tensor, self._weights_in, plan.rank)
         cells, values = cells_where(self, np.isnan if known > few else np.isfinite)
