@@ -15,6 +15,7 @@ from support import assert_close, assert_same_fit, peak_bytes, planted
 
 import fastcpd as fc
 from fastcpd import checks
+from fastcpd.analysis.holdout import hold_out
 from fastcpd.runtime import threads
 from fastcpd.tensors import blocks, chunk, chunked, dask_blocks
 from fastcpd.tensors.intake import take_in
@@ -154,6 +155,8 @@ def test_sparse_chunks_whose_absent_cells_are_missing(weights):
         found = fc.cp(in_sparse_chunks(values), 3, observed="stored", entry_weights=given, **SWEEPS)
     with pytest.warns(fc.UnobservedWarning):
         assert_same_fit(found, fc.cp(values, 3, observed=values != 0, entry_weights=weights, **SWEEPS))
+    filled = fc.impute(found, in_sparse_chunks(values)).compute()
+    assert_close(filled, np.where(values != 0, values, fc.to_tensor(found.model)))
 
 
 def test_a_sparse_tensor_too_large_to_be_dense():
@@ -170,6 +173,68 @@ def test_zarr_store_through_xarray(tmp_path):
     fit = fc.cp(xr.open_zarr(tmp_path / "x.zarr", consolidated=False)["x"], 3, **options)
     assert_same_fit(fit, fc.cp(labelled, 3, **options))
     np.testing.assert_array_equal(fit.setting.labels["time"], labelled["time"])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"observed": KNOWN[::-1]}, {"entry_weights": WEIGHTS}], ids=["NaN", "mask", "weights"]
+)
+def test_calls_after_the_fit(elsewhere, options):
+    tensor = elsewhere(GAPPY)
+    fit, expected = (fc.cp(x, 3, constraints=fc.NonNegative(), **options, **SWEEPS) for x in (tensor, GAPPY))
+    for given, data in (fit, tensor), (fit, GAPPY), (expected, tensor):
+        filled = fc.impute(given, data)
+        assert isinstance(filled, da.Array) == isinstance(data, da.Array)
+        if isinstance(filled, da.Array):
+            meta, filled = filled._meta, filled.compute()
+            assert type(meta) is type(filled)
+        np.testing.assert_allclose(sparse.asnumpy(filled), fc.impute(expected, GAPPY), rtol=1e-9, equal_nan=False)
+    for found, wanted in zip(fc.project(fit, tensor, 2, **options), fc.project(fit, GAPPY, 2, **options), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-9)
+    np.testing.assert_allclose(
+        fc.outliers(fit, tensor, 2).residual, fc.outliers(expected, GAPPY, 2).residual, rtol=1e-9
+    )
+    assert fc.core_consistency(tensor, fit) == pytest.approx(fc.core_consistency(GAPPY, expected), rel=1e-7)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_held_out_cells_are_hidden_in_every_chunk(elsewhere, weights):
+    held = hold_out(take_in(elsewhere(GAPPY), None, weights), 0.2, np.random.default_rng(0))
+    cells, rest = tuple(held.coords.T), GAPPY.copy()
+    np.testing.assert_array_equal(held.values, GAPPY[cells])
+    np.testing.assert_array_equal(held.weights, 1 if weights is None else weights[cells])
+    assert len(held.values) == pytest.approx(
+        0.2 * np.count_nonzero(GAPPY * (1 if weights is None else weights) > 0), 0.2
+    )
+    rest[cells] = np.nan
+    assert_same_fit(
+        fc.cp(held.rest, 3, init="svd", **SWEEPS), fc.cp(rest, 3, entry_weights=weights, init="svd", **SWEEPS)
+    )
+
+
+def test_select_rank(elsewhere):
+    tensor, options = planted(SHAPE, 2, noise=0.05, signed=True), {"n_starts": 1, "tol": 1e-4, "max_iter": 30}
+    found, expected = (fc.select_rank(x, [1, 2, 3], **options) for x in (elsewhere(tensor), tensor))
+    assert found.rank == expected.rank == 2
+    for column in "rel_error", "core_consistency":
+        np.testing.assert_allclose(found.table[column], expected.table[column], rtol=1e-6)
+    np.testing.assert_allclose(found.table.held_out_error, expected.table.held_out_error, rtol=0.4)
+
+
+def test_a_fit_resumes_from_its_callback_s_file(tmp_path):
+    tensor, path, seen = in_chunks(X), tmp_path / "checkpoint.npz", []
+
+    def save_and_fail(state):
+        fc.save(path, state.model)
+        seen.append(state.rel_error)
+        if state.n_iter == 5:
+            raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        fc.cp(tensor, 3, callback=save_and_fail)
+    assert fc.cp(tensor, 3, init=fc.load(path), max_iter=0).rel_error == pytest.approx(seen[-1], rel=1e-9)
+    resumed = fc.cp(tensor, 3, init=fc.load(path))
+    assert resumed.rel_error == pytest.approx(fc.cp(X, 3).rel_error, rel=1e-6)
+    assert resumed.rel_error < seen[-1]
 
 
 @pytest.mark.parametrize(
@@ -274,6 +339,18 @@ def test_a_map_is_never_copied(tmp_path, monkeypatch, dtype, options):
     assert peak < mapped.nbytes / 4
     expected = fc.cp(tensor, 2, tol=0, max_iter=1, **options)
     assert fit.rel_error == pytest.approx(expected.rel_error, rel=1e-5 if dtype == "f2" else 1e-12)
+
+
+def test_a_map_is_imputed_into_another(tmp_path):
+    tensor = np.asfortranarray(planted(LARGE, 2))
+    tensor[::3, ::2, ::5] = np.nan
+    mapped = as_map(tmp_path / "x.npy", tensor)
+    out = np.lib.format.open_memmap(tmp_path / "y.npy", "w+", float, LARGE, fortran_order=True)
+    fit = fc.cp(tensor, 2, tol=0, max_iter=1)
+    peak, filled = peak_bytes(lambda: fc.impute(fit, mapped, out=out))
+    assert filled is out
+    assert peak < mapped.nbytes / 4
+    assert_close(np.asarray(out), fc.impute(fit, tensor))
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

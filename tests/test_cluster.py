@@ -62,6 +62,14 @@ def test_iterates_equal_those_in_memory_and_nothing_is_left_behind(client, tenso
     eventually(lambda: task_states(client).count("memory") == chunked.npartitions)
 
 
+def test_a_lazy_view_of_persisted_chunks_is_fitted_and_filled(client):
+    tensor, gappy = da.where(KNOWN, da.from_array(X, CHUNKS).persist(), np.nan), np.where(KNOWN, X, np.nan)
+    found, expected = (fc.cp(x, 3, tol=0, max_iter=2) for x in (tensor, gappy))
+    assert_same_fit(found, expected)
+    for given in tensor, tensor.persist():
+        np.testing.assert_allclose(fc.impute(found, given).compute(), fc.impute(expected, gappy), 1e-9, equal_nan=False)
+
+
 def test_workers_keep_their_partial_products_and_start_no_threads(client):
     def plans():
         import numba  # noqa: PLC0415

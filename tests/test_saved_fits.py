@@ -116,7 +116,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(TypeError, match="type Fraction cannot be saved"):
         fc.save(path, with_labels(np.array([fractions.Fraction(1, 3)])))
     with pytest.raises(TypeError, match="the result of cp"):
-        fc.save(path, fit.model)
+        fc.save(path, fit.history)
     monkeypatch.setattr(np.lib.format, "write_array", lambda file, *_, **__: file.write(b"part") / 0)
     with pytest.raises(ZeroDivisionError):
         fc.save(path, fit)

@@ -12,11 +12,9 @@ from fastcpd.algebra.products import identity_tensor
 from fastcpd.analysis.matching import cp_model, unit_columns
 from fastcpd.fitting.alignment import check_shape, fitted_data
 from fastcpd.fitting.results import Result
-from fastcpd.tensors.chunk import Chunk
-from fastcpd.tensors.chunked import Chunked
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.dense import model_tiles, ranges
-from fastcpd.tensors.intake import ChunkedObservations, take_in
+from fastcpd.tensors.intake import sum_of_parts, take_in
 from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.storage import refuse_infinity, storage
 
@@ -59,25 +57,18 @@ def _sparse_core(tensor: COO, stored: bool, factors: Matrices, duals: Matrices) 
     return core
 
 
-def _core_of(data: Observations, factors: Matrices, duals: Matrices) -> np.ndarray:
+def _core_of(data: Observations, both: Matrices) -> np.ndarray:
+    factors, duals = ([np.ascontiguousarray(np.hsplit(rows, 2)[half]) for rows in both] for half in (0, 1))
     if isinstance(data.tensor, COO):
         return _sparse_core(data.tensor, data.stored, factors, duals)
     return _dense_core(data.tensor, factors, duals)
 
 
-def _core_of_chunk(both: Matrices, chunk: Chunk) -> np.ndarray:
-    factors, duals = ([np.ascontiguousarray(np.hsplit(rows, 2)[half]) for rows in both] for half in (0, 1))
-    return _core_of(chunk.data, factors, duals)
-
-
 def _least_squares_core(data: Observations, factors: Matrices) -> np.ndarray:
     """The filled tensor times each factor's pseudo-inverse, the transpose of its dual. It is a sum over chunks."""
     duals = [np.linalg.pinv(factor, rtol=_DEPENDENT).T for factor in factors]
-    if not isinstance(data, ChunkedObservations):
-        refuse_infinity(storage(data.tensor, checks.FLOAT64))
-        return _core_of(data, factors, duals)
-    refuse_infinity(chunks := Chunked(data.blocks, data.reading(checks.FLOAT64)))
-    return chunks.total(_core_of_chunk, [np.hstack(pair) for pair in zip(factors, duals, strict=True)])
+    refuse_infinity(data.storage(checks.FLOAT64))
+    return sum_of_parts(data, _core_of, [np.hstack(pair) for pair in zip(factors, duals, strict=True)])
 
 
 def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:

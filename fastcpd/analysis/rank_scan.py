@@ -20,8 +20,8 @@ from fastcpd.fitting.decompose import cp
 from fastcpd.fitting.progress_bar import lazy_bar
 from fastcpd.fitting.results import CPResult, Progress
 from fastcpd.runtime.clock import stopwatch
-from fastcpd.tensors.labels import labels_of, laid_out
-from fastcpd.tensors.observations import Observations, observe
+from fastcpd.tensors.intake import take_in
+from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.storage import Incomplete
 
 _LARGEST_CORE = 1 << 22
@@ -181,8 +181,7 @@ def select_rank(
     ranks = _checked_ranks(ranks)
     if not 0 < checks.nonnegative_number(holdout, "holdout") < 1:
         raise ValueError(f"holdout must be a share between 0 and 1, not {holdout}")
-    masks = (laid_out(options.pop(name, None), labels_of(tensor), name) for name in ("observed", "entry_weights"))
-    data = observe(tensor, *masks)
+    data = take_in(tensor, options.pop("observed", None), options.pop("entry_weights", None))
     inits, rng = _inits(options.pop("init", "auto"), ranks), options.pop("rng", 0)
     progress, callback = options.pop("progress", "auto"), options.pop("callback", None)
     max_time = options.pop("max_time", None)

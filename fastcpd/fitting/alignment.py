@@ -1,9 +1,7 @@
 """Bring a fit into the order of labelled data. The factors move, so that the data need not be copied."""
 
 import dataclasses
-import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +9,6 @@ import numpy as np
 
 from fastcpd.fitting.results import Result
 from fastcpd.models import TuckerModel
-from fastcpd.tensors.blocks import has_sparse_chunks
 from fastcpd.tensors.intake import Masks, take_in
 from fastcpd.tensors.labels import Labels, check_names, positions
 from fastcpd.tensors.observations import Observations
@@ -72,16 +69,6 @@ def unpacked_known(hidden: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return np.unpackbits(~hidden, count=math.prod(shape)).reshape(shape).view(bool)
 
 
-def known_cells(fit: Result) -> Any:
-    """False where the fit was told that a cell is missing, in a shape that broadcasts; or None. It may be lazy."""
-    if (hidden := fit.setting.hidden) is None:
-        return None
-    if not isinstance(hidden, Masks):
-        return unpacked_known(hidden, fit.shape)
-    masks = [mask != 0 for mask in hidden if mask is not None and not has_sparse_chunks(mask)]
-    return functools.reduce(operator.and_, masks) if masks else None
-
-
 def fitted_data(fit: Result, tensor: Any, observed: Any = None) -> tuple[Observations, Alignment]:
     """The tensor of a fit, with the cells missing that were so in the fit, unless `observed` says otherwise."""
     data = take_in(tensor, observed)
@@ -89,6 +76,10 @@ def fitted_data(fit: Result, tensor: Any, observed: Any = None) -> tuple[Observa
     check_shape(data, alignment.factors(fit.model.factors), "the fit")
     if observed is not None:
         return data, alignment
-    if (known := known_cells(fit)) is not None and not (fit.setting.stored and data.is_sparse):
-        return take_in(tensor, alignment.cells(known)), alignment
-    return data._replace(stored=fit.setting.stored and data.is_sparse), alignment
+    hidden, stored = fit.setting.hidden, fit.setting.stored and data.is_sparse
+    if isinstance(hidden, Masks):  # each chunk applies its own share
+        known, weights = (mask if mask is None else alignment.cells(mask) for mask in hidden)
+        return take_in(tensor, "stored" if stored else known, weights)._replace(weights=None), alignment
+    if hidden is not None and not stored:
+        return take_in(tensor, alignment.cells(unpacked_known(hidden, fit.shape))), alignment
+    return data._replace(stored=stored), alignment

@@ -1,5 +1,6 @@
 """`impute`: the data, with its gaps filled from a fit."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,10 @@ from fastcpd.fitting.alignment import fitted_data
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.kernels.entries import entries
 from fastcpd.models import CPModel, TuckerModel
-from fastcpd.tensors.chunk import Chunk
-from fastcpd.tensors.chunked import jobs_with_rows
+from fastcpd.output import write_result
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.dense import model_tiles
-from fastcpd.tensors.intake import ChunkedObservations
+from fastcpd.tensors.intake import joined_parts
 from fastcpd.tensors.labels import is_data_array, with_labels
 from fastcpd.tensors.observations import Observations
 
@@ -32,31 +32,35 @@ def summands(model: CPModel | TuckerModel) -> list[np.ndarray]:
     ]
 
 
-def _filled(data: Observations, model: CPModel | TuckerModel) -> np.ndarray | COO:
+def _filled(kind: Any, first: np.ndarray, data: Observations, factors: Any, out: Any = None) -> np.ndarray | COO:
     given = data.tensor
     if isinstance(given, COO) and not data.stored:
+        if out is not None:
+            raise TypeError("out cannot be used with a sparse tensor, whose result is a COO")
         values, gaps = given.values.copy(), np.isnan(given.values)
         coords = np.stack([column[gaps] for column in given._indices], axis=1, dtype=np.intp)
-        entries(model[0], model.factors, coords, found := np.empty(len(coords), model[0].dtype))
+        entries(first, factors, coords, found := np.empty(len(coords), first.dtype))
         values[gaps] = found
         return with_labels(COO._of_sorted(given._indices, values, given.shape), data.labels)
-    filled = given.to_dense(np.nan) if isinstance(given, COO) else np.array(given, checks.working_dtype(given))
-    for tile, values in model_tiles(summands(model)):
-        np.copyto(filled[tile], values, where=np.isnan(filled[tile]))
-    return filled
+    known = given.to_dense(np.nan) if isinstance(given, COO) else given
+
+    def fill(result: np.ndarray) -> np.ndarray:
+        for tile, values in model_tiles(summands(kind(first, factors))):
+            result[tile] = np.where(np.isnan(known[tile]), values, known[tile])
+        return result
+
+    if out is None and known is not given:
+        return fill(known)
+    return write_result(out, known.shape, checks.working_dtype(known), [known], fill)
 
 
-def _filled_chunk(rows: list[np.ndarray], chunk: Chunk, kind: Any, first: np.ndarray) -> np.ndarray | COO:
-    return _filled(chunk.data, kind(first, rows))
-
-
-def impute(fit: Result, tensor: Any, *, observed: Any = None) -> Any:
+def impute(fit: Result, tensor: Any, *, observed: Any = None, out: np.ndarray | None = None) -> Any:
     """A copy of `tensor` with the model's values in its missing cells.
 
     NaN and masked cells are missing, and so are those that the fit was told are, unless `observed`
     is given anew. A sparse tensor stays sparse if its absent cells are zeros. If they are missing
     the result is dense; `predict` gives single cells. A `DataArray` comes back as one, in its own order,
-    and a Dask array as a lazy one.
+    and a Dask array as a lazy one. To fill a mapped file without holding it, pass another as `out`.
 
     Examples
     --------
@@ -66,14 +70,5 @@ def impute(fit: Result, tensor: Any, *, observed: Any = None) -> Any:
     """
     data, alignment = fitted_data(any_fit(fit), tensor, observed)
     model = alignment.model(fit.model)
-    if not isinstance(data, ChunkedObservations):
-        filled = _filled(data, model)
-    elif data.is_sparse and not data.stored:
-        raise TypeError(
-            "impute cannot return sparse chunks; compute tensor first, or ask predict for its missing cells"
-        )
-    else:
-        blocks, reading = data.blocks.to_be_copied(), data.reading(checks.working_dtype(data.tensor))
-        jobs = jobs_with_rows(blocks, _filled_chunk, model.factors, kind=type(model), first=model[0])
-        filled = blocks.assembled(reading, jobs, None)
+    filled = joined_parts(data, functools.partial(_filled, type(model), model[0]), model.factors, out)
     return tensor.copy(data=filled) if is_data_array(tensor) else filled

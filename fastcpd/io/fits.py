@@ -1,7 +1,9 @@
 """`save` and `load`. docs/files.md describes the format, which every later release must still read."""
 
+import functools
 import json
 import math
+import operator
 import os
 import zipfile
 from collections.abc import Mapping
@@ -11,12 +13,13 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints import by_mode
-from fastcpd.fitting.alignment import known_cells, unpacked_known
+from fastcpd.fitting.alignment import unpacked_known
 from fastcpd.fitting.decompose import PROBLEMS
 from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResult, any_fit
 from fastcpd.io.files import DAMAGE, checked_path, replacing
 from fastcpd.io.records import decoded, encoded
 from fastcpd.models import CPModel, TuckerModel, as_model
+from fastcpd.tensors.blocks import has_sparse_chunks
 from fastcpd.tensors.intake import Masks
 from fastcpd.tensors.observations import check_broadcasts
 
@@ -29,9 +32,12 @@ _UNREADABLE = *DAMAGE, OSError, RuntimeError, ArithmeticError, LookupError, Attr
 Arrays = dict[str, np.ndarray]
 
 
+def _model_arrays(model: CPModel | TuckerModel) -> Arrays:
+    return {model._fields[0]: model[0]} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
+
+
 def _start_record(start: Start, prefix: str, arrays: Arrays) -> dict[str, Any]:
-    named = {start.model._fields[0]: start.model[0], "history": start.history}
-    named |= {f"factor_{mode}": factor for mode, factor in enumerate(start.model.factors)}
+    named = _model_arrays(start.model) | {"history": start.history}
     arrays |= {prefix + name: array for name, array in named.items()}
     return {name: encoded(kind(getattr(start, name)), arrays) for name, kind in _NUMBERS.items()}
 
@@ -40,14 +46,23 @@ def _hidden_bits(fit: Result) -> list[Any] | None:
     """The shape of the mask, which broadcasts to the fit's, and its packed bits. A lazy mask is computed."""
     if not isinstance(fit.setting.hidden, Masks):
         return None if fit.setting.hidden is None else [list(fit.shape), fit.setting.hidden]
-    if (known := known_cells(fit)) is None:
+    if not (masks := [mask for mask in fit.setting.hidden if mask is not None and not has_sparse_chunks(mask)]):
         return None
-    checks.fits_in_memory(2 * known.size, "saving the fit's mask")
+    checks.fits_in_memory(3 * math.prod(np.broadcast_shapes(*map(np.shape, masks))), "saving the fit's mask")
+    known = functools.reduce(operator.and_, (mask != 0 for mask in masks))
     return [list(known.shape), np.packbits(np.asarray(~known))]
 
 
-def _header(fit: Result, arrays: Arrays) -> dict[str, Any]:
-    setting = fit.setting
+def _model_header(model: CPModel | TuckerModel) -> dict[str, Any]:
+    kind = "cp" if isinstance(model, CPModel) else "tucker"
+    return {"format": FORMAT, "version": VERSION, "kind": kind, "shape": list(map(len, model.factors))}
+
+
+def _header(fit: Result | CPModel | TuckerModel, arrays: Arrays) -> dict[str, Any]:
+    if isinstance(fit, CPModel | TuckerModel):
+        arrays |= _model_arrays(model := as_model(fit, "fit"))
+        return _model_header(model) | {"fit": None}
+    setting = any_fit(fit).setting
     parts = {
         "loss": setting.loss,
         "constraints": [list(stack) for stack in setting.constraints],
@@ -55,11 +70,7 @@ def _header(fit: Result, arrays: Arrays) -> dict[str, Any]:
         "hidden": _hidden_bits(fit),
         "labels": setting.labels and [list(item) for item in setting.labels.items()],
     }
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "kind": "cp" if isinstance(fit.model, CPModel) else "tucker",
-        "shape": fit.shape,
+    return _model_header(fit.model) | {
         "setting": {name: encoded(part, arrays) for name, part in parts.items()},
         "fit": _start_record(fit, "", arrays),
         "starts": [
@@ -69,23 +80,28 @@ def _header(fit: Result, arrays: Arrays) -> dict[str, Any]:
     }
 
 
-def save(path: str | os.PathLike[str], fit: Result) -> None:
-    """Write the result of `cp` or `tucker` to a `.npz` file of exactly that name, without pickle.
+def save(path: str | os.PathLike[str], fit: Result | CPModel | TuckerModel) -> None:
+    """Write the result of `cp` or `tucker`, or only a model, to a `.npz` file of exactly that name, without pickle.
 
     A failed write leaves an old file whole. A `Custom` constraint's functions are recorded by name only.
     """
     target, arrays = checked_path(path), dict[str, Any]()
-    header = json.dumps(_header(any_fit(fit), arrays), allow_nan=False)
+    header = json.dumps(_header(fit, arrays), allow_nan=False)
     with replacing(target) as file:
         np.savez(file, header=np.array(header.encode("ascii")), allow_pickle=False, **arrays)
 
 
-def _start(record: dict[str, Any], prefix: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Start:
+def _model(prefix: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
     kind, shape = _KINDS[header["kind"]][1], header["shape"]
     factors = [arrays[f"{prefix}factor_{mode}"] for mode in range(len(shape))]
     model: Any = as_model((arrays[prefix + kind._fields[0]], factors))
     if not isinstance(model, kind) or list(map(len, model.factors)) != shape:
         raise ValueError(f"its arrays are not a {header['kind']} model of shape {shape}")
+    return model
+
+
+def _start(record: dict[str, Any], prefix: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Start:
+    model = _model(prefix, header, arrays)
     history = checks.real_array(arrays[f"{prefix}history"], "history", 1, may_be_empty=True)
     history.setflags(write=False)
     return Start(model, history=history, **{name: to(decoded(record[name], arrays)) for name, to in _NUMBERS.items()})
@@ -113,7 +129,7 @@ class _RefusalError(Exception):
     """The file is sound, but is not one that this release reads."""
 
 
-def _read(file: BinaryIO) -> Result:
+def _read(file: BinaryIO) -> Any:
     if not b"PK\x03\x04".startswith(file.read(4)):
         raise _RefusalError("it is not a saved fit, nor any .npz file")
     with zipfile.ZipFile(file) as archive:
@@ -133,6 +149,8 @@ def _read(file: BinaryIO) -> Result:
                 f"it has format version {header['version']}, and is newer than this release, which reads up to "
                 f'{VERSION}; upgrade with: pip install --upgrade "fastcpd-tensor"'
             )
+        if header["fit"] is None:
+            return _model("", header, arrays)
         best = _start(header["fit"], "", header, arrays)
         starts = tuple(
             best if record is None else _start(record, f"start_{number}_", header, arrays)
@@ -142,7 +160,7 @@ def _read(file: BinaryIO) -> Result:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `CPResult` or `TuckerResult` that `save` wrote, bit for bit. No code in the file is run.
+    """The `CPResult`, `TuckerResult` or model that `save` wrote, bit for bit. No code in the file is run.
 
     A truncated, damaged, foreign or newer file is a `ValueError`.
     """

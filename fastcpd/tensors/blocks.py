@@ -27,7 +27,6 @@ class Blocks(abc.ABC):
     """A tensor and its `masks`, which are `observed`, `entry_weights` and `Gaps`. Any may be None."""
 
     cuts: Cuts
-    is_sparse = False
 
     def __init__(self, tensor: Any, masks: Sequence[Any]) -> None:
         self.array, self.masks = tensor, masks
@@ -44,6 +43,15 @@ class Blocks(abc.ABC):
     @abc.abstractmethod
     def _with_cuts(self, cuts: Cuts) -> Self:
         """The same array, cut another way."""
+
+    def are_sparse(self, stored: bool) -> bool:
+        """Whether chunks stay sparse. A mask that speaks of their absent cells makes them dense."""
+        observed, weights, _ = self.masks
+        return (
+            has_sparse_chunks(self.array)
+            and observed is None
+            and (stored or weights is None or has_sparse_chunks(weights))
+        )
 
     def with_gaps(self, gaps: Gaps) -> Self:
         """The same with those cells missing too."""

@@ -77,7 +77,7 @@ class Chunked:
     def __init__(self, blocks: Blocks, reading: Reading) -> None:
         self.blocks, self.reading, self.shape = blocks, reading, blocks.shape
         self.dtype, self.scale, self.complete = reading.dtype, reading.scale, bool(reading.complete)
-        self.residual_noise = Sparse.residual_noise if blocks.is_sparse and not reading.stored else 0.0
+        self.residual_noise = Sparse.residual_noise if blocks.are_sparse(False) and not reading.stored else 0.0
         self._places = blocks.places()
 
     def each(self, job: Job) -> list[Any]:

@@ -18,7 +18,7 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
 from fastcpd.runtime.threads import serial_kernels
-from fastcpd.tensors.blocks import Blocks, Cuts, Job, Place, cuts_at, has_sparse_chunks, length, share_of
+from fastcpd.tensors.blocks import Blocks, Cuts, Job, Place, cuts_at, length, share_of
 from fastcpd.tensors.chunk import Box, Chunk, Memo, Reading
 from fastcpd.tensors.coo import COO
 
@@ -72,7 +72,7 @@ class DaskBlocks(Blocks):
     def __init__(self, tensor: da.Array, masks: Sequence[Any]) -> None:
         super().__init__(tensor, masks)
         self.cuts = [cuts_at(itertools.accumulate(sizes, initial=0)) for sizes in tensor.chunks]
-        self.is_sparse, self._get = has_sparse_chunks(tensor), get_scheduler(collections=[tensor])
+        self._get = get_scheduler(collections=[tensor])
         self._lasts = _is_data(tensor)
         self._tensor = self._settled(tensor)
         memos = self._tensor.map_blocks(_new_memo, name=_name("memo"), meta=tensor._meta) if self._lasts else None
@@ -134,13 +134,11 @@ class DaskBlocks(Blocks):
         for place in self.places():
             key = name, *map(list.index, kept, place)
             graph[key] = self._task(key, functools.partial(_as_block, job_at(place)), reading, place)
-        observed, weights, _ = self.masks
-        sparse = self.is_sparse and observed is None and (weights is None or has_sparse_chunks(weights))
         chunks = tuple(tuple(filter(None, sizes)) for sizes in self._tensor.chunks)
         return da.Array(
             graph,
             name,
             chunks,
             dtype=reading.dtype,
-            meta=self._tensor._meta if sparse and not reading.stored else np.empty(0),
+            meta=self._tensor._meta if self.are_sparse(False) and not reading.stored else np.empty(0),
         )

@@ -46,7 +46,7 @@ class ChunkedObservations(Observations):
 
     @property
     def is_sparse(self) -> bool:
-        return self.blocks.is_sparse
+        return self.blocks.are_sparse(self.stored)
 
     def with_unit_mode(self) -> Observations:
         return self._replace(tensor=cast(Any, self.blocks.with_unit_mode()))
@@ -104,7 +104,7 @@ def as_blocks(tensor: Any, observed: Any = None, entry_weights: Any = None) -> B
     """A Dask array or a mapped file, unread, with its masks. None for any other tensor."""
     array = tensor if type(tensor) is np.ndarray else _unlabelled(tensor)
     mapped = isinstance(array, np.ndarray) and array.size > blocks.SMALLEST_BLOCK and checks.is_mapped(array)
-    if not (mapped or hasattr(array, "numblocks")):
+    if not (mapped or is_dask(array)):
         return None
     _check_chunks(array, "tensor")
     masks = _mask(observed, "observed", array), _mask(entry_weights, "entry_weights", array), None
@@ -123,7 +123,7 @@ def take_in(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Obs
     if grid is None:
         return observe(tensor, observed, entry_weights)
     if stored:
-        check_stored(observed, grid.is_sparse)
+        check_stored(observed, grid.are_sparse(True))
     hidden = Masks(*grid.masks[:2]) if any(mask is not None for mask in grid.masks) else None
     return ChunkedObservations(cast(Any, grid), grid.masks[1], stored, hidden, labels)
 
@@ -147,8 +147,10 @@ def sum_of_parts(data: Observations, function: Callable[..., Any], factors: Sequ
 
 
 def joined_parts(data: Observations, function: Callable[..., Any], factors: Sequence[np.ndarray], out: Any) -> Any:
-    """The tensor that has `function(part, its rows of each factor)` in the place of each chunk."""
-    chunks = cast(ChunkedObservations, data).in_small_chunks()
+    """The tensor that has `function(part, its rows of each factor)` in the place of each part. It may be lazy."""
+    if not isinstance(data, ChunkedObservations):
+        return function(data, factors, out)
+    chunks = data.in_small_chunks()
     job_at = jobs_with_rows(chunks.blocks, functools.partial(_with_rows, function), factors)
     return chunks.blocks.assembled(chunks.reading, job_at, out)
 
