@@ -90,6 +90,25 @@ def test_a_degenerate_rank_is_passed_over():
     assert scan.rank == 1
 
 
+@doubts_allowed
+def test_only_the_leading_starts_outlast_the_heat():
+    x = planted((10, 9, 8), 6, noise=0.01)
+    fit, heat = fc.select_rank(x, [6]).fits[6], fc.cp(x, 6, n_starts=5, max_iter=50, tol=0)
+    leaders = np.argsort([start.objective for start in heat.starts])[:2]
+    assert [start.n_iter > 50 for start in fit.starts] == [number in leaders for number in range(5)]
+    assert (fit.converged, len(fit.history), fit.history[-1]) == (True, fit.n_iter, fit.objective)
+    assert (np.diff(fit.history) <= 0).all()
+    assert fit.objective == pytest.approx(fc.cp(x, 6, n_starts=5).objective)
+    assert [start.n_iter for start in fc.select_rank(x, [6], tol=0, max_iter=60).fits[6].starts] == [60] * 5
+
+
+@doubts_allowed
+def test_an_empty_slice_is_named_once():
+    with pytest.warns(fc.UnobservedWarning, match="mode 2, slice 0") as caught:
+        fc.select_rank(np.where(np.arange(10) > 0, X, np.nan), [2, 3], n_starts=2)
+    assert len(caught) == 1
+
+
 def test_options_reach_the_fits():
     known = np.random.default_rng(1).random(X.shape) < 0.8
     weights, start = np.linspace(1, 1.2, 10)[None, None], fc.cp(X, 3).model

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.analysis.consistency import core_consistency
-from fastcpd.analysis.holdout import HeldOut, hold_out, losses
+from fastcpd.analysis.heats import blind, raced, ranked
+from fastcpd.analysis.holdout import hold_out, losses
 from fastcpd.analysis.matching import cosine_products, cp_model, match, unit_columns
 from fastcpd.analysis.rank_rule import EXACT, ROW, Evidence, noise_gain
 from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning
@@ -25,7 +26,6 @@ from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.storage import Incomplete
 
 _LARGEST_CORE = 1 << 22
-_HELD_OUT_TOL = 1e-5  # predictions settle long before factors do
 
 
 class WeakEvidenceWarning(UserWarning):
@@ -94,20 +94,6 @@ def _ignoring(*categories: type[Warning]) -> Iterator[None]:
         yield
 
 
-def _blind_fit(fitter: Callable[..., CPResult], held: HeldOut, fit: CPResult, rng: np.random.Generator) -> CPResult:
-    """A fit that has never seen the held-out cells, not even through its start.
-
-    One that does worse on the other cells than `fit` is in a local minimum, and is tried again.
-    """
-    attempt = functools.partial(fitter, held.rest, len(fit.model.weights), rng=rng)
-    bar, best = attempt(init=fit.model, max_iter=0).objective, attempt()
-    for _ in fit.starts[1:]:
-        if best.objective <= bar or best.stop_reason != "converged":
-            break
-        best = min(best, attempt(init="random"), key=lambda each: each.objective)
-    return best
-
-
 def _known_cells(data: Observations) -> float:
     stored = data.storage(checks.FLOAT64)
     return math.prod(stored.shape) if stored.complete else cast(Incomplete, stored).unweighted().coverage[0].sum()
@@ -136,8 +122,7 @@ def _leaves_noise(data: Observations, fits: dict[int, CPResult], rng: np.random.
 def _diagnostics(tensor: Any, fit: CPResult) -> tuple[float, float, float]:
     """Core consistency, agreement and degeneracy. A matrix has neither the first nor the last."""
     weights, factors = cp_model(fit, "fit")
-    others = sorted((start for start in fit.starts if start.model is not fit.model), key=lambda start: start.objective)
-    agreement = match(fit.model, others[0].model).score if others else math.nan
+    agreement = match(fit.model, ranked(fit)[1].model).score if len(fit.starts) > 1 else math.nan
     if len(factors) < 3:
         return math.nan, agreement, math.nan
     core = core_consistency(tensor, fit.model) if len(weights) ** len(factors) <= _LARGEST_CORE else math.nan
@@ -159,7 +144,7 @@ def select_rank(
     tensor : array_like or sparse tensor
     ranks : sequence of int
     n_starts : int
-        For each rank.
+        For each rank. After 50 sweeps only the best two go on.
     holdout : float
         The share of the known cells that one more fit of each rank must predict.
     **options
@@ -187,7 +172,8 @@ def select_rank(
     max_time = options.pop("max_time", None)
     checks.choice(progress, "progress", ("auto", True, False))
     seconds = math.inf if max_time is None else checks.nonnegative_number(max_time, "max_time")
-    tol = checks.nonnegative_number(options.get("tol", _HELD_OUT_TOL), "tol")
+    tol, max_iter = (options.get(name, (cp.__kwdefaults__ or {})[name]) for name in ("tol", "max_iter"))
+    max_iter = checks.integer(max_iter, "max_iter", 0)
     # A stream of its own: data planted from the same seed must not decide which cells are hidden.
     generator = np.random.default_rng(checks.generator(rng).integers(1 << 62, size=2))
     fits: dict[int, CPResult] = {}
@@ -205,17 +191,20 @@ def select_rank(
 
             time = max(0, seconds - clock.working) / (2 * len(ranks) - done)
             watched = watch if draw and (callback is None or callable(callback)) else callback  # `cp` checks it
-            with _ignoring(ConvergenceWarning, DegeneracyWarning, *[UnobservedWarning] * bool(done)):
+            with _ignoring(
+                ConvergenceWarning, DegeneracyWarning, *[UnobservedWarning] * (done > 0 or "n_starts" not in changes)
+            ):
                 return cp(data, rank, **(options | changes), max_time=time, callback=watched, progress=False)
 
         for rank in ranks:
-            fits[rank] = fitter(data, rank, init=inits[rank], n_starts=n_starts, rng=rng)
+            fit = functools.partial(fitter, data, rank, init=inits[rank], rng=rng)
+            fits[rank] = raced(fit, n_starts, max_iter) if tol else fit(n_starts=n_starts)
         held = hold_out(data, holdout, generator)
         if len(held.values) < 2:
             raise ValueError(f"tensor has too few known cells to hold out a share of {holdout}")
-        quick = functools.partial(fitter, tol=tol and max(tol, _HELD_OUT_TOL))
-        for fit in fits.values():
-            held_losses.append(losses(held, _blind_fit(quick, held, fit, generator).model, fit.setting.loss))
+        for rank in ranks:
+            unseeing = blind(functools.partial(fitter, held.rest, rank), fits[rank], tol, max_iter, generator)
+            held_losses.append(losses(held, unseeing.model, unseeing.setting.loss))
         rows = [
             (rank, fit.rel_error, math.sqrt(max(loss.sum(), 0)), *_diagnostics(data, fit), fit.converged)
             for (rank, fit), loss in zip(fits.items(), held_losses, strict=True)
