@@ -1,5 +1,6 @@
 """Figures that tell how far to trust a fit."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastcpd.analysis.rank_scan import RankScan
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.plot.canvas import PLAIN, grid, text, whole_ticks
 
+_LINE = 0.05  # the height of a line of text, as a share of the highest residual
 _GUIDE: dict[str, Any] = {"color": "0.6", "linestyle": ":", "linewidth": 1, "zorder": 0}
 
 
@@ -69,7 +71,7 @@ def rank_scan(scan: RankScan) -> Any:
         axes.set_xlabel("rank")
         whole_ticks(axes.xaxis)
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(frameon=False)
+            axes.legend()
     figure.suptitle(f"Recommended rank: {scan.rank}" + ", on weak evidence" * bool(scan.doubts))
     return figure
 
@@ -94,11 +96,22 @@ def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = N
     named: list[np.ndarray] = []
     for row in np.argsort(-(points / np.where(means > 0, means, 1)).max(axis=1), kind="stable")[:top]:
         place = points[row] / spans
-        line = sum(bool((np.abs(place - other) < (0.12, 0.04)).all()) for other in named)  # neighbours' names stack
         side = -1 if place[0] > 0.7 else 1
-        offset, align = (5 * side, 3 - 11 * line), "left" if side > 0 else "right"
-        axes.annotate(text(found.labels[row]), points[row], offset, textcoords="offset points", ha=align, **PLAIN)
-        named.append(place)
+        near = [other[1] for other in named if abs(other[0] - place[0]) < 0.4]
+        # The nearest line that no neighbour's name has taken.
+        lines = (step * sign for step in itertools.count() for sign in (-1, 1))
+        line = next(line for line in lines if all(abs(place[1] + line * _LINE - y) > 0.9 * _LINE for y in near))
+        at = place + np.array([side * (0.05 if line else 0.02), line * _LINE])
+        axes.annotate(
+            text(found.labels[row]),
+            points[row],
+            at * spans,
+            ha="left" if side > 0 else "right",
+            va="center",
+            arrowprops={"arrowstyle": "-", "color": "0.7", "relpos": (side < 0, 0.5)} if line else None,
+            **PLAIN,
+        )
+        named.append(at)
     axes.update_datalim([(0, 0)])
     axes.margins(0.07)
     axes.set(xlabel="leverage", ylabel="residual sum of squares")

@@ -11,7 +11,7 @@ from fastcpd import checks
 from fastcpd.extras import optional
 from fastcpd.fitting.results import Result
 from fastcpd.models import CPModel, as_model
-from fastcpd.plot.canvas import PLAIN, grid, text, whole_ticks
+from fastcpd.plot.canvas import PLAIN, grid, text
 
 _MARKED = 30  # points up to which a line shows each
 _MOST_ROWS = 20
@@ -44,8 +44,8 @@ def _line(axes: Any, scale: np.ndarray, column: np.ndarray, colour: str) -> None
         dates, zone = optional("matplotlib.dates", "plot", "fastcpd.plot"), getattr(scale[0], "tzinfo", None)
         axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
-    elif scale.dtype.kind in "iu":
-        whole_ticks(axes.xaxis)
+    else:
+        axes.locator_params("x", nbins=4, integer=scale.dtype.kind in "iu")
     axes.update_datalim([(axes.dataLim.x0, 0)], updatex=False)  # a nearly constant column must look so
     axes.autoscale_view()
 
@@ -58,8 +58,10 @@ def _bars(axes: Any, labels: np.ndarray, column: np.ndarray, colour: str, top: i
     axes.tick_params(axis="y", length=0)
 
 
-def _draw_mode(panels: dict[int, Any], name: Hashable, labels: np.ndarray, factor: np.ndarray, top: int) -> None:
-    title, scale = text(name, 40), _as_scale(labels)
+def _draw_mode(
+    panels: dict[int, Any], name: Hashable, labels: np.ndarray, scale: np.ndarray | None, factor: np.ndarray, top: int
+) -> None:
+    title = text(name, 40)
     if scale is not None and scale.dtype.kind == "m":
         scale, unit = _in_time_units(scale)
         title += f" ({unit})"
@@ -75,7 +77,7 @@ def _draw_mode(panels: dict[int, Any], name: Hashable, labels: np.ndarray, facto
     )
 
 
-def components(fit: Any, *, components: Sequence[int] | None = None, top: int = 15) -> Any:
+def components(fit: Any, *, components: Sequence[int] | None = None, bars: Sequence[Any] = (), top: int = 15) -> Any:
     """A figure with a row for each component, and a column for each mode.
 
     Numbers and times are drawn as lines, and categories as bars.
@@ -85,6 +87,8 @@ def components(fit: Any, *, components: Sequence[int] | None = None, top: int = 
     fit : CPResult, TuckerResult or model
     components : sequence of int, optional
         Which to draw. By default the first 20.
+    bars : sequence of int or name
+        Modes whose numbers are categories, such as identifiers.
     top : int
         The most bars in a panel. Of more categories, those of the largest magnitude are drawn.
     """
@@ -94,11 +98,15 @@ def components(fit: Any, *, components: Sequence[int] | None = None, top: int = 
     asked = range(min(rank, _MOST_ROWS)) if components is None else checks.array_list(components, "components")
     chosen = list(dict.fromkeys(checks.index(each, rank, "a component", "components") for each in asked))
     labels = [np.arange(len(f)) if each is None else each for f, each in zip(factors, names.values(), strict=True)]
-    bars = [min(len(each), top) if _as_scale(each) is None else 0 for each in labels]
-    size = 0.8 + sum(3.8 if count else 2.8 for count in bars), 0.6 + len(chosen) * max(1.5, 0.5 + 0.16 * max(bars))
+    barred = {
+        checks.mode(each, len(names), list(names), "a mode in bars") for each in ([bars] if np.isscalar(bars) else bars)
+    }
+    scales = [None if mode in barred else _as_scale(each) for mode, each in enumerate(labels)]
+    counts = [min(len(each), top) if scale is None else 0 for each, scale in zip(labels, scales, strict=True)]
+    size = 0.8 + sum(3.8 if count else 2.8 for count in counts), 0.6 + len(chosen) * max(1.5, 0.5 + 0.16 * max(counts))
     figure, panels = grid(len(chosen), len(factors), size)
-    for column, name, each, factor in zip(panels.T, names, labels, factors, strict=True):
-        _draw_mode(dict(zip(chosen, column, strict=True)), name, each, factor, top)
+    for column, name, each, scale, factor in zip(panels.T, names, labels, scales, factors, strict=True):
+        _draw_mode(dict(zip(chosen, column, strict=True)), name, each, scale, factor, top)
     for axes, r in zip(panels[:, 0], chosen, strict=True):
         axes.set_ylabel(f"component {r}" + (f"\nweight {first[r]:.3g}" if isinstance(model, CPModel) else ""))
     if components is None and rank > _MOST_ROWS:
