@@ -28,8 +28,9 @@ from fastcpd.constraints import (
 from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning
 from fastcpd.fitting.decompose import cp
 from fastcpd.fitting.imputation import impute
-from fastcpd.fitting.results import CPResult
+from fastcpd.fitting.results import CPResult, TuckerResult
 from fastcpd.fitting.scores import project
+from fastcpd.fitting.tucker import tucker
 from fastcpd.io.files import read_tensor, write_tensor
 from fastcpd.io.fits import load, save
 from fastcpd.models import CPModel, TuckerModel
@@ -57,6 +58,7 @@ __all__ = [
     "Smooth",
     "TopK",
     "TuckerModel",
+    "TuckerResult",
     "Unimodal",
     "UnobservedWarning",
     "WeakEvidenceWarning",
@@ -86,6 +88,7 @@ __all__ = [
     "solvers",
     "to_tensor",
     "to_xarray",
+    "tucker",
     "unfold",
     "warmup",
     "write_tensor",

@@ -25,7 +25,7 @@ def any_array(value: Any, name: str) -> np.ndarray:
         return value
     if has_masked_entries(value):
         raise ValueError(f"{name} has masked entries; only the tensor of a fit may have missing values")
-    if type(value).__module__ == "pyttb.tensor":
+    if any(kind.__module__ == "pyttb.tensor" for kind in type(value).__mro__):
         return value.data
     if hasattr(value, "nnz"):
         raise TypeError(f"{name} must be a dense array, not {type(value).__name__}")

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastcpd.fitting.results import CPResult
+from fastcpd.fitting.results import CPResult, Result
 from fastcpd.runtime.memory import read_only
 from fastcpd.solvers import Problem
 from fastcpd.solvers.normal_form import reciprocal
+from fastcpd.solvers.objective import Objective
 
 CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
 _NAMED = 8
@@ -26,7 +27,13 @@ class UnobservedWarning(UserWarning):
     """A slice has no known cell, so the data say nothing of its row of the factor."""
 
 
-def warn_if_unobserved(problem: Problem, modes: Iterable[int]) -> None:
+def refuse_unobserved(problem: Objective) -> None:
+    """Refuse data of which nothing is known."""
+    if len(problem.unseen[0]) == problem.shape[0]:
+        raise ValueError("tensor has no known cell: every one is missing")
+
+
+def warn_if_unobserved(problem: Objective, modes: Iterable[int]) -> None:
     """Name the first few such slices of each of those modes."""
     named = [
         f"mode {mode}, slice{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_NAMED]))}"
@@ -39,7 +46,7 @@ def warn_if_unobserved(problem: Problem, modes: Iterable[int]) -> None:
         warnings.warn(message, UnobservedWarning, stacklevel=3)
 
 
-def warn_if_unfinished(fit: CPResult, tol: float) -> None:
+def warn_if_unfinished(fit: Result, tol: float) -> None:
     """Warn that the sweeps ran out, unless the caller asked for a fixed number."""
     if fit.stop_reason == "max_iter" and tol and fit.n_iter:
         message = f"the fit did not converge in {fit.n_iter} sweeps; raise max_iter or tol"

@@ -1,6 +1,7 @@
 """The CP decomposition, composed from `fastcpd.solvers`."""
 
-import math
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -8,10 +9,12 @@ import numpy as np
 
 from fastcpd import checks, solvers
 from fastcpd.constraints import Constraints
-from fastcpd.fitting.cautions import warn_if_degenerate, warn_if_unfinished, warn_if_unobserved
-from fastcpd.fitting.progress_bar import progress_bar
-from fastcpd.fitting.results import CPResult, Progress, Setting, outcome
+from fastcpd.fitting.cautions import refuse_unobserved, warn_if_degenerate, warn_if_unfinished, warn_if_unobserved
+from fastcpd.fitting.driving import Method, Options, Progress
+from fastcpd.fitting.results import CPResult, Setting
+from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.clock import stopwatch
+from fastcpd.solvers.normal_form import appraise
 
 PROBLEMS: dict[str, type[solvers.Problem]] = {"gaussian": solvers.LeastSquares, "poisson": solvers.Poisson}
 
@@ -90,43 +93,26 @@ def cp(
     >>> fit.converged, fit.rel_error < 1e-10
     (True, True)
     """
-    n_starts, max_iter = checks.integer(n_starts, "n_starts", 1), checks.integer(max_iter, "max_iter", 0)
-    tol, generator = checks.nonnegative_number(tol, "tol"), checks.generator(rng)
-    seconds = math.inf if max_time is None else checks.nonnegative_number(max_time, "max_time")
+    options = Options(n_starts, rng, tol, max_iter, max_time, callback, progress)
     checks.choice(loss, "loss", tuple(PROBLEMS))
-    checks.choice(progress, "progress", ("auto", True, False))
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be callable, not {type(callback).__name__}")
-
     with stopwatch() as clock:
         problem = PROBLEMS[loss](tensor, rank, constraints, observed=observed, entry_weights=entry_weights)
-        if len(problem.unseen[0]) == problem.shape[0]:
-            raise ValueError("tensor has no known cell: every one is missing")
+        refuse_unobserved(problem)
 
-        def called_back(trace: solvers.Trace) -> str | None:
-            return "callback" if callback and trace.objectives and callback(Progress.of(problem, trace)) else None
+        def step() -> solvers.Step:
+            update = solvers.revive(
+                problem, solvers.block_update(problem), seed=int(options.generator.integers(1 << 62))
+            )
+            return solvers.rebalance(problem, solvers.extrapolate(problem, update))
 
-        def timed_out(trace: solvers.Trace) -> str | None:
-            return "max_time" if trace.objectives and clock.working >= seconds else None
+        start = functools.partial(solvers.initial_state, problem, rng=options.generator, rescale=options.max_iter > 0)
+        # Only groups of columns call BLAS between kernels, and the guard costs a small fit more than it saves.
+        with serial_blas if any(problem.constraints.groups) else contextlib.nullcontext():
+            found = options.run(Method(problem, step, start, solvers.to_model, appraise), init, clock)
 
-        rules = [called_back, solvers.converged(problem, tol), timed_out, solvers.after_sweeps(max_iter)]
-        starts = []
-        with progress_bar(progress, problem, max_iter, n_starts, clock) as drawing:
-            for number in range(n_starts):
-                update = solvers.revive(problem, solvers.block_update(problem), seed=int(generator.integers(1 << 62)))
-                trace = solvers.run(
-                    solvers.rebalance(problem, solvers.extrapolate(problem, update)),
-                    solvers.initial_state(problem, "random" if number else init, generator, rescale=max_iter > 0),
-                    drawing(number) + rules,
-                )
-                starts.append(outcome(problem, trace))
-                if trace.stop_reason == "callback" or clock.working >= seconds:
-                    break
-
-    setting = Setting(loss, problem.stacks, problem.data.stored, problem.data.hidden, problem.data.labels)
-    best = min(starts, key=lambda start: start[0])[1]
-    fit = CPResult(**vars(best), starts=tuple(start for _, start in starts), setting=setting)
+    data = problem.data
+    fit = CPResult(**found, setting=Setting(loss, problem.stacks, data.stored, data.hidden, data.labels))
     warn_if_unobserved(problem, problem.modes(None))
-    warn_if_unfinished(fit, tol)
+    warn_if_unfinished(fit, options.tol)
     warn_if_degenerate(fit, problem)
     return fit

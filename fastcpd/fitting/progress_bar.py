@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastcpd.runtime.clock import Stopwatch
-from fastcpd.solvers import Problem, Rule, Trace
+from fastcpd.solvers import Rule, Trace
+from fastcpd.solvers.objective import Objective
 
 _DELAY = 1.0  # seconds that a fit must last before "auto" shows a bar
 
@@ -45,7 +46,7 @@ def lazy_bar(
 
 @contextlib.contextmanager
 def progress_bar(
-    progress: bool | str, problem: Problem, max_iter: int, n_starts: int, clock: Stopwatch
+    progress: bool | str, problem: Objective, max_iter: int, n_starts: int, clock: Stopwatch
 ) -> Iterator[Callable[[int], list[Rule]]]:
     """Yield a function from a start's number to the rules that draw its progress."""
 

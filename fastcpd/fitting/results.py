@@ -1,6 +1,5 @@
 """What a fit returns, and what its callback sees."""
 
-import functools
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -9,8 +8,6 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.constraints.assignment import Stacks
 from fastcpd.models import CPModel, TuckerModel
-from fastcpd.solvers import Problem, State, Trace, to_model
-from fastcpd.solvers.normal_form import appraise
 from fastcpd.tensors.labels import Labels
 
 Model = TypeVar("Model", CPModel, TuckerModel)
@@ -117,46 +114,6 @@ class CPResult(Result[CPModel]):
 @dataclass(frozen=True, eq=False, repr=False)
 class TuckerResult(Result[TuckerModel]):
     """What `tucker` returns."""
-
-
-def outcome(problem: Problem, trace: Trace) -> tuple[float, Start]:
-    """Report a finished run, after its objective in the problem's units, where it cannot overflow."""
-    model = to_model(problem, trace.best)
-    objective, rel_error = appraise(problem, model)
-    # Sweeps were scored with more rounding, so the last best gets its true value.
-    history = np.minimum.accumulate(np.array(trace.objectives))
-    history = np.where(history == trace.best.objective, objective, np.maximum(history, objective))
-    with np.errstate(over="ignore", under="ignore"):
-        history = history / problem.scale / problem.scale
-    history.setflags(write=False)
-    in_data_units = objective / problem.scale / problem.scale
-    return objective, Start(model, rel_error, in_data_units, len(history), str(trace.stop_reason), history)
-
-
-@dataclass(frozen=True, eq=False)
-class Progress:
-    """What a callback is given: the best point after `n_iter` sweeps of the current start."""
-
-    n_iter: int
-    objective: float
-    _problem: Problem = field(repr=False)
-    _state: State = field(repr=False)
-
-    @classmethod
-    def of(cls, problem: Problem, trace: Trace) -> "Progress":
-        return cls(len(trace.objectives), trace.best.objective / problem.scale / problem.scale, problem, trace.best)
-
-    @functools.cached_property
-    def rel_error(self) -> float:
-        """With penalties, weights or counts, asking costs a pass over the data."""
-        problem, state = self._problem, self._state
-        plain = problem.is_plain
-        return problem.rel_error(state.objective if plain else problem.unweighted.squared_residual(state.factors))
-
-    @functools.cached_property
-    def model(self) -> CPModel:
-        """The model, built when first asked for. It is the callback's to keep."""
-        return to_model(self._problem, self._state)
 
 
 def any_fit(fit: Any) -> Result:

@@ -1,6 +1,5 @@
 """The least-squares objective: it poses each block problem and scores states."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +25,7 @@ class LeastSquares(Problem):
     ignores_units = True
 
     def _prepare(self) -> None:
-        self.magnitude, self._row_grams = self.squared_norm, self.incomplete and self.incomplete.row_grams(self.plan)
-        # The free objective is a difference of terms the size of ‖X‖²; below this, too few digits are left.
-        self._blurred = self.eps ** (2 / 3) * self.squared_norm
+        self._row_grams = self.incomplete and self.incomplete.row_grams(self.plan)
 
     def block(self, state: State, mode: int) -> Block:
         """The problem of one factor, with the others held."""
@@ -51,19 +48,6 @@ class LeastSquares(Problem):
 
     def loss(self, factors: Factors) -> float:
         return self.tensor.squared_residual(factors)
-
-    def score(self, state: State) -> float:
-        return state.objective if self._blurred < state.objective < math.inf else self.residual(state)
-
-    def noise(self, objective: float) -> float:
-        if abs(objective) > self._blurred:
-            return 2 * self.eps * max(self.squared_norm, abs(objective))
-        floor = (4 * self.eps) ** 2 * self.squared_norm
-        cells = min(math.prod(self.shape), 2**62)
-        return floor + math.sqrt(floor * abs(objective) / cells) + self.tensor.residual_noise * self.squared_norm
-
-    def yardstick(self, objective: float) -> float:
-        return abs(objective)
 
     @property
     def is_plain(self) -> bool:

@@ -76,7 +76,7 @@ def to_model(problem: Problem, state: State) -> CPModel:
         unit = factor.take(order, axis=1)
         unit *= scales
         if not scales.all():
-            for r in np.flatnonzero(scales == 0):
+            for r in np.flatnonzero(scales == 0).tolist():
                 unit[:, r] = _stand_in(len(unit), terms[r])
         units.append(unit)
     for mode, r, column in constraints.deferred:

@@ -82,9 +82,16 @@ class Poisson(Problem):
         expected = np.einsum("ir,ir->", self._exposure(factors, 0), factors[0], dtype=np.float64)
         return float(expected) - self._counts.log_likelihood(factors)
 
+    def score(self, state: State) -> float:
+        return self.residual(state)
+
     def noise(self, objective: float) -> float:
         eps = self.eps if self.incomplete else self.eps**2 + 4 * math.ulp(1)
         return 2 * eps * (self.magnitude + abs(objective))
 
     def yardstick(self, objective: float) -> float:
         return self.magnitude
+
+    @property
+    def is_plain(self) -> bool:
+        return False

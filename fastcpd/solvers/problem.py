@@ -1,11 +1,10 @@
 """What every objective has: data, constraints, and states that are safe to step."""
 
 import abc
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +14,10 @@ from fastcpd.constraints.assignment import Stacks, exact_dtype
 from fastcpd.kernels.least_squares import Solver
 from fastcpd.kernels.symmetric import packed_size
 from fastcpd.solvers.coupled import projection
+from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import Factors, State, seal, sealed
 from fastcpd.tensors.intake import take_in
-from fastcpd.tensors.storage import Incomplete, Storage, in_safe_units
+from fastcpd.tensors.storage import in_safe_units
 
 
 class ModeSolver(NamedTuple):
@@ -27,7 +27,7 @@ class ModeSolver(NamedTuple):
     by_rows: bool  # whether it may be given one range of rows at a time
 
 
-class Problem(abc.ABC):
+class Problem(Objective):
     """Minimise a loss, plus penalties, over the CP models of one rank that meet the constraints.
 
     A problem holds scratch space, so give each thread its own.
@@ -52,7 +52,6 @@ class Problem(abc.ABC):
 
     ignores_units: bool  # whether the loss lets the data be rescaled
     kept = 0.0  # the share of an entry that extrapolation must leave
-    magnitude: float  # of the terms that cancel in the objective
 
     def __init__(
         self,
@@ -73,10 +72,8 @@ class Problem(abc.ABC):
         checks.fits_in_memory(factors + grams, f"a fit of rank {self.rank} to shape {shape}")
         assignment = Assignment(self._implied(self.stacks), shape, self.rank, self.dtype)
         stored = (data.with_unit_mode() if assignment.has_weights else data).storage(self.dtype)
-        self.tensor = in_safe_units(stored, self.ignores_units and assignment.ignores_units)
-        self.shape, self.scale, self.squared_norm = self.tensor.shape, self.tensor.scale, self.tensor.squared_norm
-        self.eps, self.plan = float(np.finfo(self.dtype).eps), self.tensor.plan(self.rank)
-        self.incomplete = None if self.tensor.complete else cast(Incomplete, self.tensor)
+        super().__init__(in_safe_units(stored, self.ignores_units and assignment.ignores_units))
+        self.plan = self.tensor.plan(self.rank)
         self._known: Factors = []  # the last that passed `checked`
         self.constrain(assignment)
         self._prepare()
@@ -103,20 +100,11 @@ class Problem(abc.ABC):
     def loss(self, factors: Factors) -> float:
         """The loss, from one pass over the data."""
 
-    @abc.abstractmethod
-    def noise(self, objective: float) -> float:
-        """How far rounding alone moves a score of this size."""
-
-    @abc.abstractmethod
-    def yardstick(self, objective: float) -> float:
-        """What `tol` is a share of."""
-
     @property
     def all_modes(self) -> range:
         return range(len(self.shape))
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:
-        """The modes that a step acts on, checked: by default, all that are not fixed."""
         chosen = [checks.index(m, len(self.shape)) for m in (self.constraints.moving_modes if modes is None else modes)]
         if not chosen:
             raise ValueError("modes is empty")
@@ -156,13 +144,8 @@ class Problem(abc.ABC):
         return sum(value for _, value in self._known_penalties.values())
 
     def residual(self, state: State) -> float:
-        """The objective, from the true residual: one pass over the tensor."""
         factors = self.checked(state)
         return self.loss(factors) + self.penalty(factors)
-
-    def score(self, state: State) -> float:
-        """The objective: the state's own where that can be trusted, else `residual`."""
-        return self.residual(state)
 
     def shaped(self, mode: int, factor: np.ndarray) -> np.ndarray:
         """A factor nearby whose columns have their shapes. Bounds alone are not its concern."""
@@ -172,35 +155,6 @@ class Problem(abc.ABC):
     def overshoot(self, mode: int, new: np.ndarray, old: np.ndarray, beta: float) -> np.ndarray:
         """A feasible factor near new + beta (new - old)."""
         return seal(self.shaped(mode, self.plan.overshoot(mode, self._terms[mode], self.kept, new, old, beta)))
-
-    @functools.cached_property
-    def full_norm(self) -> float:
-        """About what the data's norm would be with no cell missing, and no weights."""
-        if not self.incomplete:
-            return math.sqrt(self.squared_norm)
-        weight = float(self.incomplete.coverage[0].sum(dtype=np.float64))
-        return math.sqrt(self.squared_norm / (weight or 1)) * math.prod(map(math.sqrt, self.shape))
-
-    @functools.cached_property
-    def unweighted(self) -> Storage:
-        """The data that the relative error is of."""
-        return self.incomplete.unweighted() if self.incomplete else self.tensor
-
-    @functools.cached_property
-    def unseen(self) -> list[np.ndarray]:
-        """For each mode, the slices with no known cell."""
-        coverage = self.incomplete.coverage if self.incomplete else [np.ones(0)] * len(self.shape)
-        return [np.flatnonzero(weights <= 0) for weights in coverage]
-
-    def rel_error(self, objective: float) -> float:
-        """‖X - model‖ / ‖X‖ from ‖X - model‖², which is the objective of a plain fit; or 0 for zero data."""
-        squared_norm = self.unweighted.squared_norm
-        return math.sqrt(max(objective, 0) / squared_norm) if squared_norm else 0.0
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the objective is ‖X - model‖² over the known cells."""
-        return False
 
     def _in_ranges(
         self, ranges: Iterator[tuple[slice, np.ndarray]], mode: int, by_rows: bool

@@ -13,24 +13,10 @@ from fastcpd.solvers.normal_form import column_norms
 from fastcpd.solvers.poisson import Poisson
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import Factors, State, seal
+from fastcpd.solvers.subspaces import leading_vectors
 from fastcpd.solvers.warm_up import warmed_up
 
-_EXACT_SVD = 256  # mode length up to which one pass builds the whole Gram matrix
 _ORTHOGONAL_SWEEPS = 2
-_POWER_PASSES, _SPARE_VECTORS = 4, 4
-
-
-def _leading_vectors(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
-    """Leading left singular vectors of an unfolding that is never formed."""
-    length, rank, times_gram = problem.shape[mode], problem.rank, problem.tensor.fibre_gram(mode)
-    if length <= max(_EXACT_SVD, rank + _SPARE_VECTORS):
-        return np.linalg.eigh(times_gram(None))[1][:, ::-1][:, :rank]
-    checks.fits_in_memory(5 * 8 * length * (rank + _SPARE_VECTORS), 'init="svd"')
-    image = rng.standard_normal((length, rank + _SPARE_VECTORS)).astype(problem.dtype, copy=False)
-    for _ in range(_POWER_PASSES - 1):
-        image = times_gram(np.linalg.qr(image)[0])
-    basis = np.linalg.qr(image)[0]
-    return basis @ np.linalg.eigh(basis.T @ times_gram(basis))[1][:, ::-1][:, :rank]
 
 
 def _random(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
@@ -39,7 +25,7 @@ def _random(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray
 
 def _from_svd(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
     """Columns past the mode's length are random."""
-    vectors, factor = _leading_vectors(problem, mode, rng), _random(problem, mode, rng)
+    vectors, factor = leading_vectors(problem.tensor, mode, problem.rank, rng), _random(problem, mode, rng)
     factor[:, : vectors.shape[1]] = vectors
     return factor
 

@@ -5,7 +5,7 @@ import math
 
 from fastcpd import checks
 from fastcpd.solvers.driver import Rule, Trace
-from fastcpd.solvers.problem import Problem
+from fastcpd.solvers.objective import Objective
 
 _WINDOW = 4  # sweeps over which progress is judged
 _NOISE_WINDOW = 10  # longer, so that slow progress can add up to more than the noise
@@ -35,7 +35,7 @@ def _stalled(objectives: list[float]) -> bool:
     return 3 * sum(after >= before for before, after in itertools.pairwise(recent)) >= len(recent)
 
 
-def converged(problem: Problem, tol: float) -> Rule:
+def converged(problem: Objective, tol: float) -> Rule:
     """Stop with "converged" once the objective moves by less than `tol` of itself per sweep.
 
     For counts, the share is of their sum. It is judged over four sweeps, and a rise counts as

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import BlockStep, Momentum, State, Step
 
@@ -10,13 +11,13 @@ _FIRST_BETA, _LEAST_BETA = 0.5, 0.05
 _GROWTH, _CAP_GROWTH, _SHRINKAGE = 1.05, 1.01, 1.5
 
 
-def _sweep(problem: Problem, update: BlockStep, modes: list[int], state: State) -> State:
+def _sweep(problem: Objective, update: BlockStep, modes: list[int], state: State) -> State:
     for mode in modes:
         state = update(state, mode)
     return State(state.factors, problem.score(state), state.n_iter + 1)
 
 
-def sweep(problem: Problem, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
+def sweep(problem: Objective, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
     """The step that updates each of `modes` in turn, by default all that are not fixed, and scores the result."""
     chosen = problem.modes(modes)
     return lambda state: _sweep(problem, update, chosen, state)

@@ -78,6 +78,12 @@ class COO:
         tensor._hold(narrowed(indices, shape), values)
         return tensor
 
+    def _with_values(self, values: np.ndarray) -> "COO":
+        """The same cells, with other values. They are sorted for each mode only once."""
+        tensor = COO._of_sorted(self._indices, values, self._shape)
+        tensor._layouts = self._layouts.with_values(tensor.values)
+        return tensor
+
     @classmethod
     def from_dense(cls, x: ArrayLike) -> "COO":
         """The nonzero entries of an array."""

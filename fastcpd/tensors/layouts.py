@@ -38,9 +38,16 @@ class Layouts:
             raise ValueError(f"tensor has {first_rows[-1]:,} slices with entries; the most that is supported is 2^32")
         return first_rows
 
+    def _order(self, mode: int) -> np.ndarray | slice:
+        return stable_order([self._indices[mode]], [self._shape[mode]]) if mode else slice(None)
+
+    @functools.cached_property
+    def _orders(self) -> list[np.ndarray | slice]:
+        return list(map(self._order, range(len(self._shape))))
+
     def _build(self, mode: int) -> Layout:
         count, own = len(self._values), self._indices[mode]
-        order = stable_order([own], [self._shape[mode]]) if mode else slice(None)
+        order = self._order(mode)
         starts = np.zeros(self._shape[mode] + 1, np.intp)
         np.cumsum(np.bincount(own, minlength=self._shape[mode]), out=starts[1:])
         others = [other for other in range(len(self._shape)) if other != mode]
@@ -59,8 +66,15 @@ class Layouts:
             self._layouts[mode] = self._build(mode)
         return self._layouts[mode]
 
+    def with_values(self, values: np.ndarray) -> "Layouts":
+        """The same cells with other values. They share all else."""
+        layouts = {mode: self.layout(mode) for mode in range(len(self._shape))}
+        orders, other = self._orders, copy.copy(self)
+        other._layouts = {mode: each._replace(values=read_only(values[orders[mode]])) for mode, each in layouts.items()}
+        return other
+
     def of_ones(self) -> "Layouts":
-        """The same cells, each with the value 1. They share all else."""
+        """The same with ones, which need no sorting."""
         ones, other = read_only(np.ones(len(self._values))), copy.copy(self)
         other._layouts = {mode: self.layout(mode)._replace(values=ones) for mode in range(len(self._shape))}
         return other

@@ -1,0 +1,100 @@
+"""The options that `cp` and `tucker` share, and the run of their starts."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcpd import checks, solvers
+from fastcpd.fitting.progress_bar import progress_bar
+from fastcpd.fitting.results import Start
+from fastcpd.runtime.clock import Stopwatch
+from fastcpd.solvers.objective import Objective
+
+
+class Method(NamedTuple):
+    """How one kind of model is fitted to a problem."""
+
+    problem: Objective
+    step: Callable[[], solvers.Step]  # for one start
+    start: Callable[[Any], solvers.State]  # from an `init`
+    to_model: Callable[[Any, solvers.State], Any]
+    appraise: Callable[[Any, Any], tuple[float, float]]  # a model's true objective and relative error
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """What a callback is given: the best point after `n_iter` sweeps of the current start."""
+
+    n_iter: int
+    objective: float
+    _method: Method = field(repr=False)
+    _state: solvers.State = field(repr=False)
+
+    @functools.cached_property
+    def rel_error(self) -> float:
+        """With penalties, weights or counts, asking costs a pass over the data."""
+        problem, *_, to_model, appraise = self._method
+        if problem.is_plain:
+            return problem.rel_error(self._state.objective)
+        return appraise(problem, to_model(problem, self._state))[1]
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """The model, built when first asked for. It is the callback's to keep."""
+        return self._method.to_model(self._method.problem, self._state)
+
+
+def _outcome(method: Method, trace: solvers.Trace) -> tuple[float, Start]:
+    """Report a finished run, after its objective in the problem's units, where it cannot overflow."""
+    model, scale = method.to_model(method.problem, trace.best), method.problem.scale
+    objective, rel_error = method.appraise(method.problem, model)
+    # Sweeps were scored with more rounding, so the last best gets its true value.
+    history = np.minimum.accumulate(np.array(trace.objectives))
+    history = np.where(history == trace.best.objective, objective, np.maximum(history, objective))
+    with np.errstate(over="ignore", under="ignore"):
+        history = history / scale / scale
+    history.setflags(write=False)
+    return objective, Start(model, rel_error, objective / scale / scale, len(history), str(trace.stop_reason), history)
+
+
+class Options:
+    """The arguments of `cp` of these names, checked."""
+
+    def __init__(
+        self, n_starts: Any, rng: Any, tol: Any, max_iter: Any, max_time: Any, callback: Any, progress: Any
+    ) -> None:
+        self.n_starts, self.max_iter = checks.integer(n_starts, "n_starts", 1), checks.integer(max_iter, "max_iter", 0)
+        self.tol, self.generator = checks.nonnegative_number(tol, "tol"), checks.generator(rng)
+        self.seconds = math.inf if max_time is None else checks.nonnegative_number(max_time, "max_time")
+        checks.choice(progress, "progress", ("auto", True, False))
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be callable, not {type(callback).__name__}")
+        self.callback, self.progress = callback, progress
+
+    def run(self, method: Method, init: Any, clock: Stopwatch) -> dict[str, Any]:
+        """The fields of the start with the lowest objective, and `starts`."""
+        problem = method.problem
+
+        def called_back(trace: solvers.Trace) -> str | None:
+            if not (self.callback and trace.objectives):
+                return None
+            objective = trace.best.objective / problem.scale / problem.scale
+            return "callback" if self.callback(Progress(len(trace.objectives), objective, method, trace.best)) else None
+
+        def timed_out(trace: solvers.Trace) -> str | None:
+            return "max_time" if trace.objectives and clock.working >= self.seconds else None
+
+        rules = [called_back, solvers.converged(problem, self.tol), timed_out, solvers.after_sweeps(self.max_iter)]
+        outcomes = []
+        with progress_bar(self.progress, problem, self.max_iter, self.n_starts, clock) as drawing:
+            for number in range(self.n_starts):
+                trace = solvers.run(method.step(), method.start("random" if number else init), drawing(number) + rules)
+                outcomes.append(_outcome(method, trace))
+                if trace.stop_reason == "callback" or clock.working >= self.seconds:
+                    break
+        best = min(outcomes, key=lambda outcome: outcome[0])[1]
+        return vars(best) | {"starts": tuple(start for _, start in outcomes)}

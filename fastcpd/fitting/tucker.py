@@ -1,0 +1,70 @@
+"""The Tucker decomposition."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from fastcpd.fitting.cautions import refuse_unobserved, warn_if_unfinished, warn_if_unobserved
+from fastcpd.fitting.driving import Method, Options, Progress
+from fastcpd.fitting.results import Setting, TuckerResult
+from fastcpd.runtime.blas import serial_blas
+from fastcpd.runtime.clock import stopwatch
+from fastcpd.solvers.hooi import tucker_step
+from fastcpd.solvers.tucker import Tucker
+from fastcpd.solvers.tucker_models import appraise_tucker, initial_tucker, to_tucker
+
+
+def tucker(
+    tensor: Any,
+    ranks: int | Sequence[int | None],
+    *,
+    observed: Any = None,
+    init: Any = "auto",
+    n_starts: int = 1,
+    rng: int | np.random.Generator | None = 0,
+    tol: float = 1e-8,
+    max_iter: int = 1000,
+    max_time: float | None = None,
+    callback: Callable[[Progress], object] | None = None,
+    progress: bool | Literal["auto"] = "auto",
+) -> TuckerResult:
+    """Minimise ‖tensor - model‖² over the Tucker models with orthonormal factors, by HOOI.
+
+    Parameters
+    ----------
+    tensor : array_like or sparse tensor
+        As for `cp`, but not a Dask array.
+    ranks : int or sequence
+        The core's length in each mode, at most the tensor's. None leaves a mode whole.
+    init : {"auto", "svd", "random"} or Tucker model
+        "auto" and "svd" are the sequentially truncated higher-order SVD.
+    observed, n_starts, rng, tol, max_iter, max_time, callback, progress
+        As for `cp`.
+
+    Returns
+    -------
+    TuckerResult
+
+    Examples
+    --------
+    >>> fit = fc.tucker(np.arange(60.0).reshape(3, 4, 5), [None, 2, 2])
+    >>> fit.model.core.shape, fit.rel_error < 1e-10
+    ((3, 2, 2), True)
+    """
+    options = Options(n_starts, rng, tol, max_iter, max_time, callback, progress)
+    with stopwatch() as clock, serial_blas:
+        problem = Tucker(tensor, ranks, observed)
+        refuse_unobserved(problem)
+        start = functools.partial(initial_tucker, problem, rng=options.generator)
+        found = options.run(
+            Method(problem, lambda: tucker_step(problem), start, to_tucker, appraise_tucker), init, clock
+        )
+    data = problem.data
+    fit = TuckerResult(
+        **found, setting=Setting("gaussian", ((),) * len(problem.shape), data.stored, data.hidden, data.labels)
+    )
+    warn_if_unobserved(problem, range(len(problem.shape)))
+    warn_if_unfinished(fit, options.tol)
+    return fit

@@ -1,0 +1,80 @@
+"""A tensor multiplied by the transposes of all Tucker factors but one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.algebra.contractions import multi_mode_dot
+from fastcpd.tensors.dense import Dense, ranges
+from fastcpd.tensors.sparse import Sparse
+
+Bases = Sequence[Any]  # an orthonormal matrix for each mode, or None for one that is left whole
+_COLUMNS = 32  # of one sparse MTTKRP
+
+
+def times(array: np.ndarray, matrices: Bases, transpose: bool = False) -> np.ndarray:
+    """`multi_mode_dot` over the modes whose matrix is not None."""
+    modes = [mode for mode, matrix in enumerate(matrices) if matrix is not None]
+    return multi_mode_dot(array, [matrices[mode] for mode in modes], modes, transpose) if modes else array
+
+
+def without(bases: Bases, *modes: int) -> Bases:
+    """The same, with those modes left whole."""
+    return [None if mode in modes else basis for mode, basis in enumerate(bases)]
+
+
+def shrunk(tensor: Dense, mode: int, basis: np.ndarray) -> np.ndarray:
+    """The tensor, as its storage reads it, times one transposed basis."""
+    lengths = [basis.shape[1] if other == mode else tensor.shape[other] for other in tensor.modes]
+    out = np.empty(lengths, tensor.dtype)
+    tensor.mode_product(basis.T.astype(tensor.dtype, copy=False), mode, out)
+    return out.transpose(np.argsort(tensor.modes))
+
+
+def as_dense(array: np.ndarray) -> Dense:
+    """An intermediate result, as storage."""
+    return Dense(array, array.dtype)
+
+
+class ContractionTree:
+    """For a dense tensor, the first product is kept while its basis stands: 1.5 passes a sweep for three modes."""
+
+    def __init__(self, tensor: Dense | Sparse) -> None:
+        self._tensor, self._mode, self._basis, self._partial = tensor, -1, None, np.empty(0)
+
+    def all_but(self, bases: Bases, mode: int) -> Dense:
+        """The product over every other mode that has a basis."""
+        if isinstance(self._tensor, Sparse):
+            return as_dense(_sparse_product(self._tensor, bases, mode))
+        moving = [other for other in (*range(mode + 1, len(bases)), *range(mode)) if bases[other] is not None]
+        if not moving:
+            return self._tensor
+        if self._mode not in moving or bases[self._mode] is not self._basis:
+
+            def cost(other: int) -> float:
+                (length, rank), served = bases[other].shape, moving.index(other) + 1
+                return max(rank, 8) / served + 60 * rank / length
+
+            self._basis, self._partial, self._mode = None, np.empty(0), min(moving, key=cost)
+            self._partial, self._basis = shrunk(self._tensor, self._mode, bases[self._mode]), bases[self._mode]
+        return as_dense(times(self._partial, without(bases, mode, self._mode), transpose=True))
+
+
+def _columns(basis: np.ndarray | None, length: int, chosen: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (np.arange(length)[:, None] == chosen).astype(dtype) if basis is None else basis.take(chosen, axis=1)
+
+
+def _sparse_product(tensor: Sparse, bases: Bases, mode: int) -> np.ndarray:
+    """An MTTKRP with a column for each combination of the other bases' columns."""
+    shape, dtype = tensor.shape, tensor.dtype
+    sizes = [1 if m == mode else shape[m] if basis is None else basis.shape[1] for m, basis in enumerate(bases)]
+    checks.fits_in_memory(3 * shape[mode] * math.prod(sizes) * dtype.itemsize, f"the update of mode {mode}")
+    out = np.empty((shape[mode], math.prod(sizes)), dtype)
+    for some in ranges(out.shape[1], _COLUMNS):
+        chosen = np.unravel_index(np.arange(some.start, some.stop), sizes)
+        factors = [_columns(bases[m], shape[m], chosen[m], dtype) for m in range(len(shape)) if m != mode]
+        out[:, some] = tensor.mttkrp([*factors[:mode], factors[0], *factors[mode:]], mode)[:, : some.stop - some.start]
+    return np.moveaxis(out.reshape(-1, *sizes[:mode], *sizes[mode + 1 :]), 0, mode)

@@ -1,0 +1,50 @@
+"""Leading left singular vectors of an unfolding that is never formed."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.tensors.storage import Storage
+
+_EXACT = 256  # mode length up to which one pass builds the whole Gram matrix
+_POWER_PASSES, _SPARE_VECTORS = 4, 4
+_FAINT = 1e-6  # an eigenvalue below this share of the largest has lost too many digits to the squaring
+
+TimesGram = Callable[[np.ndarray | None], np.ndarray]
+
+
+def orthonormal(matrix: np.ndarray) -> np.ndarray:
+    """Orthonormal columns, in float64, that span at least what the matrix does."""
+    return np.linalg.qr(matrix.astype(np.float64, copy=False))[0]
+
+
+def _ritz(times_gram: TimesGram, basis: np.ndarray | None, count: int) -> np.ndarray:
+    """The best vectors within a basis, or of all."""
+    values, vectors = np.linalg.eigh(times_gram(None) if basis is None else basis.T @ times_gram(basis))
+    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    vectors = vectors if basis is None else basis @ vectors
+    for _ in range(2 * (values[-1] < _FAINT * values[0])):  # the map itself squares nothing
+        vectors = orthonormal(times_gram(np.ascontiguousarray(vectors, np.float64)))
+    return vectors
+
+
+def leading_vectors(tensor: Storage, mode: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` of them: exact for a short mode, and by power iteration for a long one."""
+    length, times_gram = tensor.shape[mode], tensor.fibre_gram(mode)
+    if length <= max(_EXACT, count + _SPARE_VECTORS):
+        return _ritz(times_gram, None, count)
+    checks.fits_in_memory(5 * 8 * length * (count + _SPARE_VECTORS), "a start from singular vectors")
+    image = rng.standard_normal((length, count + _SPARE_VECTORS)).astype(tensor.dtype, copy=False)
+    for _ in range(_POWER_PASSES - 1):
+        image = times_gram(np.linalg.qr(image)[0])
+    return _ritz(times_gram, np.linalg.qr(image)[0], count)
+
+
+def refined_vectors(tensor: Storage, mode: int, old: np.ndarray) -> np.ndarray:
+    """Vectors that capture at least as much as `old`: exact for a short mode, and one Krylov step for a long one."""
+    (length, count), times_gram = old.shape, tensor.fibre_gram(mode)
+    if length <= max(64, 4 * count):
+        return _ritz(times_gram, None, count)
+    image = times_gram(old.astype(np.float64, copy=False))
+    return _ritz(times_gram, orthonormal(np.hstack([old, image])), count)
