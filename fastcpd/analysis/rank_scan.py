@@ -18,8 +18,9 @@ from fastcpd.analysis.matching import cosine_products, cp_model, match, unit_col
 from fastcpd.analysis.rank_rule import EXACT, ROW, Evidence, noise_gain
 from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning
 from fastcpd.fitting.decompose import cp
+from fastcpd.fitting.driving import Progress
 from fastcpd.fitting.progress_bar import lazy_bar
-from fastcpd.fitting.results import CPResult, Progress
+from fastcpd.fitting.results import CPResult
 from fastcpd.runtime.clock import stopwatch
 from fastcpd.tensors.intake import take_in
 from fastcpd.tensors.observations import Observations

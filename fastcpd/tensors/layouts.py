@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastcpd.kernels import sparse_mttkrp, sparse_rows
+from fastcpd.kernels.bucketing import Buckets
 from fastcpd.kernels.sparse_mttkrp import AHEAD, Layout, Table
 from fastcpd.runtime.memory import read_only
-from fastcpd.tensors.sorting import stable_order
 
 
 class Layouts:
@@ -38,27 +38,18 @@ class Layouts:
             raise ValueError(f"tensor has {first_rows[-1]:,} slices with entries; the most that is supported is 2^32")
         return first_rows
 
-    def _order(self, mode: int) -> np.ndarray | slice:
-        return stable_order([self._indices[mode]], [self._shape[mode]]) if mode else slice(None)
-
-    @functools.cached_property
-    def _orders(self) -> list[np.ndarray | slice]:
-        return list(map(self._order, range(len(self._shape))))
-
     def _build(self, mode: int) -> Layout:
-        count, own = len(self._values), self._indices[mode]
-        order = self._order(mode)
-        starts = np.zeros(self._shape[mode] + 1, np.intp)
-        np.cumsum(np.bincount(own, minlength=self._shape[mode]), out=starts[1:])
+        buckets = Buckets(self._indices[mode], self._shape[mode])
         others = [other for other in range(len(self._shape)) if other != mode]
         others.sort(key=lambda other: -len(self._table_rows[other]))
-        sources = np.zeros((count + AHEAD, len(others)), np.uint32)
+        sources = np.zeros((len(self._values) + AHEAD) * len(others), np.uint32)
         for place, other in enumerate(others):
             rows, numbers = self._table_rows[other], np.empty(self._shape[other], np.uint32)
             numbers[rows] = self._first_rows[other] + np.arange(len(rows))
-            sources[:count, place] = numbers[self._indices[other][order]]
+            buckets.place(self._indices[other], sources[place:], len(others), numbers)
+        values = buckets.place(self._values, np.empty_like(self._values)) if mode else self._values
         modes = sparse_mttkrp.other_modes([len(self._table_rows[other]) for other in others])
-        return Layout(read_only(starts), read_only(sources), read_only(self._values[order]), modes)
+        return Layout(read_only(buckets.starts), read_only(sources), read_only(values), modes)
 
     def layout(self, mode: int) -> Layout:
         """The nonzeros, sorted for `mode`."""
@@ -68,15 +59,12 @@ class Layouts:
 
     def with_values(self, values: np.ndarray) -> "Layouts":
         """The same cells with other values. They share all else."""
-        layouts = {mode: self.layout(mode) for mode in range(len(self._shape))}
-        orders, other = self._orders, copy.copy(self)
-        other._layouts = {mode: each._replace(values=read_only(values[orders[mode]])) for mode, each in layouts.items()}
-        return other
-
-    def of_ones(self) -> "Layouts":
-        """The same with ones, which need no sorting."""
-        ones, other = read_only(np.ones(len(self._values))), copy.copy(self)
-        other._layouts = {mode: self.layout(mode)._replace(values=ones) for mode in range(len(self._shape))}
+        layouts = {}
+        for mode, (rows, length) in enumerate(zip(self._indices, self._shape, strict=True)):
+            placed = Buckets(rows, length).place(values, np.empty_like(values))
+            layouts[mode] = self.layout(mode)._replace(values=read_only(placed))
+        other = copy.copy(self)
+        other._values, other._layouts = values, layouts
         return other
 
     def table(self, rank: int, dtype: np.dtype) -> "FactorTable":

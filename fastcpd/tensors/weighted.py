@@ -117,7 +117,7 @@ class WeightedSparse(Sparse):
 
     @functools.cached_property
     def _weight_layouts(self) -> Layouts:
-        return self._listed if self._kind == VALUES else self._listed.of_ones()
+        return self._listed if self._kind == VALUES else self._listed.with_values(np.ones_like(self._values))
 
     def exposure(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         rank, layouts = factors[0].shape[1], self._weight_layouts
