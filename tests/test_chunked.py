@@ -121,6 +121,11 @@ def test_mttkrp(elsewhere, dtype):
         assert_close(fc.mttkrp(tensor, factors, mode), fc.mttkrp(X.astype(dtype), factors, mode), dtype)
 
 
+def test_other_kernels_compute_the_array():
+    np.testing.assert_array_equal(fc.unfold(in_chunks(X), 1), fc.unfold(X, 1))
+    np.testing.assert_array_equal(fc.unfold(in_sparse_chunks(X), 1).to_dense(), fc.unfold(X, 1))
+
+
 def test_many_chunks_are_summed_in_a_fixed_tree(monkeypatch):
     monkeypatch.setattr(dask_blocks, "_FAN_IN", 3)
     tensor, factors = in_chunks(X, (13, 2, 2)), [RNG.random((length, 2)) for length in SHAPE]

@@ -19,7 +19,7 @@ from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResu
 from fastcpd.io.files import DAMAGE, checked_path, replacing
 from fastcpd.io.records import decoded, encoded
 from fastcpd.models import CPModel, TuckerModel, as_model
-from fastcpd.tensors.blocks import has_sparse_chunks
+from fastcpd.tensors.coo import has_sparse_chunks
 from fastcpd.tensors.intake import Masks
 from fastcpd.tensors.observations import check_broadcasts
 

@@ -12,6 +12,7 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.output import write_result
 from fastcpd.tensors.chunk import Box, Chunk, Memo, Reading
+from fastcpd.tensors.coo import has_sparse_chunks
 from fastcpd.tensors.dense import box_steps, ranges
 from fastcpd.tensors.gaps import Gaps
 
@@ -95,10 +96,6 @@ class Blocks(abc.ABC):
         for place in blocks.places():
             rounds.setdefault(tuple(map(list.__getitem__, shares, place)), []).append(place)
         return blocks, list(rounds.values())
-
-
-def has_sparse_chunks(array: Any) -> bool:
-    return hasattr(getattr(array, "_meta", None), "nnz")
 
 
 def length(cut: slice) -> int:

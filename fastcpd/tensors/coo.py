@@ -187,8 +187,14 @@ def _numbers(column: Any) -> np.ndarray:
     return column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
 
 
+def has_sparse_chunks(value: Any) -> bool:
+    """Whether it is a Dask array of sparse arrays."""
+    return hasattr(getattr(value, "_meta", None), "nnz")
+
+
 def as_coo(value: Any, name: str = "tensor") -> COO | None:
-    """`value` as a COO if it is sparse: ours, pyttb's, SciPy's or pydata/sparse's."""
+    """`value` as a COO if it is sparse: ours, pyttb's, SciPy's or pydata/sparse's. Sparse chunks are computed."""
+    value = value.compute() if has_sparse_chunks(value) else value
     if isinstance(value, COO):
         return value
     if hasattr(value, "subs") and hasattr(value, "vals"):

@@ -8,10 +8,10 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.tensors import blocks
-from fastcpd.tensors.blocks import Blocks, MappedBlocks, has_sparse_chunks
+from fastcpd.tensors.blocks import Blocks, MappedBlocks
 from fastcpd.tensors.chunk import Chunk, Reading
 from fastcpd.tensors.chunked import Chunked, jobs_with_rows
-from fastcpd.tensors.coo import COO
+from fastcpd.tensors.coo import COO, has_sparse_chunks
 from fastcpd.tensors.gaps import Gaps
 from fastcpd.tensors.labels import is_data_array, labels_of, laid_out
 from fastcpd.tensors.observations import (
