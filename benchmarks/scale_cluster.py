@@ -14,10 +14,7 @@ import psutil
 from .clusters import distance, per_sweep_of, persisted, random_array, start_for, two_workers
 from .timing import TINY, asv_params, once
 
-CASES = [
-    "630x630x630 r32 2x1x1", "630x630x630 r32 2x2x2", "630x630x630 r32 16x1x1", "630x630x630 r32 4x4x4",
-    "315x315x315 r32 2x2x2", "126x126x126x126 r32 2x2x2x1",
-]  # fmt: skip
+CASES = ["630x630x630 r32 2x1x1", "630x630x630 r32 2x2x2", "630x630x630 r32 4x4x4", "315x315x315 r32 2x2x2"]
 
 
 def _einsum_sweep(tensor, factors, optimize):

@@ -19,8 +19,8 @@ from .data import shape_of
 from .timing import TINY, asv_params
 
 CASES = [
-    "794x794x794 r32 f8", "1000x1000x1000 r32 f4 F", "1260x1260x1260 r16 u2", "150x150x150x148 r32 f8",
-    "794x794x794 r32 >f8", "794x794x794 r8 f8 NaN",
+    "794x794x794 r32 f8", "1000x1000x1000 r32 f4 F", "1260x1260x1260 r16 u2",
+    "794x794x794 r32 >f8", "630x630x630 r8 f8 NaN",
 ]  # fmt: skip
 
 

@@ -108,6 +108,10 @@ class Chunked:
     def in_parts(self, function: Callable[[Local, Origin], Found]) -> list[Found]:
         return self.each(lambda chunk: function(chunk.storage, chunk.origin))
 
+    def in_small_chunks(self) -> "Chunked":
+        """The same, for jobs that copy their chunk."""
+        return Chunked(self.blocks.to_be_copied(), self.reading)
+
     def converted(self, dtype: np.dtype, scale: float) -> "Chunked":
         return Chunked(self.blocks, self.reading._replace(dtype=dtype, scale=scale))
 
@@ -126,8 +130,9 @@ class Chunked:
         return self.total(_asked, factors, method="squared_residual")
 
     def slice_residuals(self, factors: Factors, mode: int) -> np.ndarray:
-        job_at = jobs_with_rows(self.blocks, _asked, factors, method="slice_residuals", arguments=(mode,))
-        return self._by_rows(job_at, mode)
+        small = self.in_small_chunks()  # each is read in C order, whatever the file's
+        job_at = jobs_with_rows(small.blocks, _asked, factors, method="slice_residuals", arguments=(mode,))
+        return small._by_rows(job_at, mode)
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
         blocks, rounds = self.blocks.with_whole_fibres(mode)
@@ -173,7 +178,7 @@ class ChunkedCounts:
     """`Counts`, summed over chunks."""
 
     def __init__(self, tensor: Chunked, rank: int) -> None:
-        self._tensor = Chunked(tensor.blocks.to_be_copied(), tensor.reading)
+        self._tensor = tensor.in_small_chunks()
         found = self._tensor.each(lambda chunk: ((counts := chunk.counts(rank)).total, counts.smallest))
         self.total, self.smallest = sum(total for total, _ in found), min(smallest for _, smallest in found)
 

@@ -57,7 +57,7 @@ class ChunkedObservations(Observations):
 
     def in_small_chunks(self) -> Chunked:
         """For jobs that read a chunk's data, and may copy it."""
-        return Chunked(self.blocks.to_be_copied(), self.reading(checks.working_dtype(self.tensor)))
+        return Chunked(self.blocks, self.reading(checks.working_dtype(self.tensor))).in_small_chunks()
 
     def storage(self, dtype: np.dtype) -> Storage:
         complete, norms, weights = zip(*Chunked(self.blocks, self.reading(dtype)).each(_survey), strict=True)

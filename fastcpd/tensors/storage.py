@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar, cast
 import numpy as np
 
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import Dense, box_steps, tiles
+from fastcpd.tensors.dense import Dense, box_steps, slabs, tiles
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.sorting import narrowed
 from fastcpd.tensors.sparse import Sparse
@@ -95,7 +95,16 @@ def in_parts(tensor: Storage, function: Callable[[Local, Origin], Found]) -> lis
     return [function(cast(Local, tensor), (0,) * len(tensor.shape))]
 
 
+def _values(part: Local) -> Iterator[np.ndarray]:
+    """The stored values, in the order of their memory or their file."""
+    if isinstance(part, Dense):
+        return slabs(part.array.transpose(part.modes), 1 << 18)
+    return (values for values, _ in part.pieces())
+
+
 def _first_cell(bad: Callable[[np.ndarray], np.ndarray], part: Local, origin: Origin) -> tuple[Origin, float] | None:
+    if not any(bad(values).any() for values in _values(part)):
+        return None
     for values, cells in part.pieces():
         if (found := bad(values)).any():
             place = np.argmax(found, keepdims=True)
@@ -113,7 +122,7 @@ def refuse_cells(tensor: Storage, bad: Callable[[np.ndarray], np.ndarray], rule:
 
 def count_cells(tensor: Storage, chosen: Callable[[np.ndarray], np.ndarray]) -> int:
     """How many stored values are `chosen`."""
-    return sum(in_parts(tensor, lambda part, _: sum(int(np.count_nonzero(chosen(v))) for v, _ in part.pieces())))
+    return sum(in_parts(tensor, lambda part, _: sum(int(np.count_nonzero(chosen(v))) for v in _values(part))))
 
 
 def cells_where(tensor: Local, chosen: Callable[[np.ndarray], np.ndarray]) -> tuple[Cells, np.ndarray]:
@@ -127,7 +136,7 @@ def cells_where(tensor: Local, chosen: Callable[[np.ndarray], np.ndarray]) -> tu
 
 
 def _largest_in(part: Local, _: Origin) -> float:
-    extremes = (pick.reduce(values, initial=0) for values, _ in part.pieces() for pick in (np.fmax, np.fmin))
+    extremes = (pick.reduce(values, None, initial=0) for values in _values(part) for pick in (np.fmax, np.fmin))
     return max(abs(float(extreme)) for extreme in extremes)
 
 
@@ -168,10 +177,11 @@ def _drawn_cells(share: float, part: Local, origin: Origin) -> list[np.ndarray]:
         return [(index.astype(np.uint64) + np.uint64(start)) * multiplier for index, start, multiplier in shifted]
 
     if isinstance(part, Dense):  # its cells are too many to list first
-        for box in tiles(part.shape, box_steps(part.shape, 1 << 16)):
-            hashes = functools.reduce(np.add.outer, keys([np.arange(cut.start, cut.stop) for cut in box]))
-            inside = np.unravel_index(np.flatnonzero((hashes <= limit) & (part.array[box] > 0)), hashes.shape)
-            found.append((part.array[box][inside], *(i + cut.start for i, cut in zip(inside, box, strict=True))))
+        array, by_axis = part.array.transpose(part.modes), part.by_axis(keys(list(map(np.arange, part.shape))))
+        for box in tiles(array.shape, box_steps(array.shape, 1 << 16)):
+            hashes = functools.reduce(np.add.outer, [each[cut] for each, cut in zip(by_axis, box, strict=True)])
+            inside = np.unravel_index(np.flatnonzero((hashes <= limit) & (array[box] > 0)), hashes.shape)
+            found.append((array[box][inside], *(inside[axis] + box[axis].start for axis in np.argsort(part.modes))))
     else:
         for values, cells in part.pieces():
             places = np.flatnonzero(values > 0)
