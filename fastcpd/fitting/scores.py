@@ -127,6 +127,7 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     # With a factorisation of its own, a row finds which of its bounds hold in a few updates.
     data = data._replace(by_slice=bool(constraints))
     problem = PROBLEMS[fit.setting.loss](data, len(fit.model.weights), {mode: constraints})
+    problem.inertia = 0  # with the other factors held, nothing can run away
     factors = problem.checked(_settled(problem, _start(problem, fit, mode), mode))
     warn_if_unobserved(problem, [mode])
     residuals = problem.unweighted.slice_residuals(factors, mode)

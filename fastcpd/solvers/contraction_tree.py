@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fastcpd.tensors.sparse import Sparse
 
 Bases = Sequence[Any]  # an orthonormal matrix for each mode, or None for one that is left whole
 _COLUMNS = 32  # of one sparse MTTKRP
+_ROOM = 4 << 20  # bytes of an intermediate result that are never too many
 
 
 def times(array: np.ndarray, matrices: Bases, transpose: bool = False) -> np.ndarray:
@@ -59,8 +60,22 @@ class ContractionTree:
                 return max(rank, 8) / served + 60 * rank / length
 
             self._basis, self._partial, self._mode = None, np.empty(0), min(moving, key=cost)
+            length, rank = bases[self._mode].shape
+            if 6 * rank > length and self._tensor.array.nbytes * rank > length * _ROOM and self._tensor.complete:
+                return as_dense(self._by_slab(without(bases, mode), self._mode))
             self._partial, self._basis = shrunk(self._tensor, self._mode, bases[self._mode]), bases[self._mode]
         return as_dense(times(self._partial, without(bases, mode, self._mode), transpose=True))
+
+    def _by_slab(self, bases: Bases, first: int) -> np.ndarray:
+        """Where even the first product would rival the tensor, cut the longest mode that is not multiplied."""
+        tensor = cast(Dense, self._tensor)
+        cut = max((mode for mode, basis in enumerate(bases) if basis is None), key=tensor.shape.__getitem__)
+        out = np.empty([n if b is None else b.shape[1] for n, b in zip(tensor.shape, bases, strict=True)], tensor.dtype)
+        for rows in ranges(tensor.shape[cut], -(-tensor.shape[cut] // 8)):
+            box = (*[slice(None)] * cut, rows)
+            slab = shrunk(Dense(tensor.array[box], tensor.dtype, tensor.scale), first, bases[first])
+            out[box] = times(slab, without(bases, first), transpose=True)
+        return out
 
 
 def _columns(basis: np.ndarray | None, length: int, chosen: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -73,11 +73,11 @@ def tucker_step(problem: Tucker) -> Step:
     def step(state: State) -> State:
         objective = state.objective if state.objective < math.inf else problem.residual(state)
         pace: Any = state.momentum
-        stride, streak, before = pace or _Pace(max(1, 0.5 / problem.mean_weight), 0, ())
+        stride, streak, before = pace or _Pace(max(1, 0.5 / problem.known_share), 0, ())
         while True:
             new = _toward(problem, state, stride, streak / (streak + 3), before if streak else state.factors)
             if new.objective <= objective or (stride == 1 and not streak):
-                pace = _Pace(min(1.1 * stride, 1.3 / problem.mean_weight), streak + 1, state.factors)
+                pace = _Pace(min(1.1 * stride, 1.3 / problem.known_share), streak + 1, state.factors)
                 return new._replace(momentum=pace)
             stride, streak = max(1, stride / (1.3 if streak > 3 else 2)), 0
 

@@ -1,13 +1,16 @@
 """The least-squares objective: it poses each block problem and scores states."""
 
-from typing import NamedTuple
+import functools
+import math
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.kernels.symmetric import places
+from fastcpd.kernels.symmetric import packed_size, places, triangle
 from fastcpd.solvers.problem import ModeSolver, Problem, joined
 from fastcpd.solvers.state import Factors, State
+from fastcpd.tensors.storage import Incomplete
 
 
 class Block(NamedTuple):
@@ -42,9 +45,26 @@ class LeastSquares(Problem):
         if not self._row_grams:
             new, value = solver.solve(self.plan.gram(factors, mode), mttkrp, old)
             return new, self.squared_norm + value
-        ranges = self._in_ranges(self._row_grams(factors, mode), mode, solver.by_rows)
-        pieces, values = zip(*(solver.solve(grams, mttkrp[rows], old[rows]) for rows, grams in ranges), strict=True)
-        return joined(pieces), self.squared_norm + sum(values)
+        whole, pieces, loss = self.plan.gram(factors, mode), [], self.squared_norm
+        for rows, grams in self._in_ranges(self._row_grams(factors, mode), mode, solver.by_rows):
+            resistance, size = self._resistance[mode][rows], packed_size(self.rank)
+            grams[:, :size] += resistance * whole[triangle(self.rank)]
+            pull = resistance * (old[rows] @ whole)
+            new, value = solver.solve(grams, mttkrp[rows, : self.rank] + pull, old[rows])
+            loss += value + float(np.vdot(new, 2 * pull - resistance * (new @ whole)))
+            pieces.append(new)
+        return joined(pieces), loss
+
+    @functools.cached_property
+    def _resistance(self) -> list[np.ndarray]:
+        """For each row, the weight of the model's change over its whole slice, which an update pays too.
+
+        A row whose few known cells say next to nothing of an entry would send that towards infinity.
+        The slice weighs as much as `inertia` known cells at most, and the cost vanishes as the fit converges.
+        """
+        cells, coverage = self.inertia * (1 - self.known_share) ** 2, cast(Incomplete, self.tensor).coverage
+        weights = (np.minimum(each[:, None], self.typical_weight, dtype=np.float64) for each in coverage)
+        return [cells * len(weight) / math.prod(self.shape) * weight for weight in weights]
 
     def loss(self, factors: Factors) -> float:
         return self.tensor.squared_residual(factors)

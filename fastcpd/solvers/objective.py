@@ -73,6 +73,16 @@ class Objective(abc.ABC):
         weight = float(self.incomplete.coverage[0].sum(dtype=np.float64)) if self.incomplete else 0
         return weight / math.prod(self.shape) or 1.0
 
+    @functools.cached_property
+    def typical_weight(self) -> float:
+        """Of a known cell."""
+        return self.squared_norm / self.unweighted.squared_norm if self.squared_norm else 1.0
+
+    @property
+    def known_share(self) -> float:
+        """Of the cells; with weights, roughly."""
+        return min(1.0, self.mean_weight / self.typical_weight)
+
     @property
     def full_norm(self) -> float:
         """About what the data's norm would be with no cell missing, and no weights."""

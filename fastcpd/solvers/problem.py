@@ -51,6 +51,7 @@ class Problem(Objective):
     """
 
     ignores_units: bool  # whether the loss lets the data be rescaled
+    inertia = 0.5  # the known cells' worth of squared error that resists a row's move, where nearly all are missing
     kept = 0.0  # the share of an entry that extrapolation must leave
 
     def __init__(

@@ -57,7 +57,7 @@ def _orthogonalised(problem: Problem, state: State) -> Factors:
 
 def _generated(problem: Problem, init: str, rng: np.random.Generator) -> Factors:
     factors = [(_from_svd if init == "svd" else _random)(problem, mode, rng) for mode in problem.all_modes]
-    if init == "auto":
+    if init == "auto" and problem.known_share > 0.5:  # else those sweeps would find the pattern of the gaps
         moving = problem.modes(None)
         held = (factor if mode in moving else within(problem, mode, factor) for mode, factor in enumerate(factors))
         factors = list(_orthogonalised(problem, State(list(map(seal, held)))))

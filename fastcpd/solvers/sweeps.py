@@ -9,6 +9,8 @@ from fastcpd.solvers.state import BlockStep, Momentum, State, Step
 
 _FIRST_BETA, _LEAST_BETA = 0.5, 0.05
 _GROWTH, _CAP_GROWTH, _SHRINKAGE = 1.05, 1.01, 1.5
+# Near a beta of 1 the iterates can circle a minimum and never rise, so they are restarted now and then.
+_UNDAMPED, _LONGEST_RUN = 0.95, 40
 
 
 def _sweep(problem: Objective, update: BlockStep, modes: list[int], state: State) -> State:
@@ -52,7 +54,7 @@ def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None
 
         scored = _sweep(problem, update_and_push, chosen, start)
         gain = state.objective - scored.objective
-        if gain < 0:
+        if gain < 0 or (beta > _UNDAMPED and scored.n_iter % _LONGEST_RUN == 0):
             momentum = Momentum(max(beta / _SHRINKAGE, _LEAST_BETA), beta, 0.0, scored.factors, tuple(solved))
         else:
             cap = min(1.0, _CAP_GROWTH * cap)

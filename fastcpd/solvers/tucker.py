@@ -70,7 +70,7 @@ class Tucker(Objective):
     def _dense_misses(self, array: np.ndarray, state: State) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
         """X - model, a box at a time, with 0 in missing cells."""
         *bases, core = state.factors
-        for tile in tiles(self.shape, box_steps(self.shape, 1 << 19)):
+        for tile in tiles(self.shape, box_steps(self.shape, 1 << 18)):
             some = core[tuple(rows if basis is None else slice(None) for rows, basis in zip(tile, bases, strict=True))]
             misses = times(some, [None if b is None else b[rows] for rows, b in zip(tile, bases, strict=True)])
             np.subtract(array[tile] if self.scale == 1 else array[tile] * self.scale, misses, out=misses)

@@ -1,48 +1,57 @@
 """Tucker states from starts, and Tucker models from states."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fastcpd import checks
 from fastcpd.models import TuckerModel, as_model
-from fastcpd.solvers.contraction_tree import ContractionTree, as_dense, shrunk, times
+from fastcpd.solvers.contraction_tree import Bases, ContractionTree, as_dense, shrunk, times
 from fastcpd.solvers.state import State
-from fastcpd.solvers.subspaces import leading_vectors, orthonormal
-from fastcpd.solvers.tucker import Tucker, in_dtype
+from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
+from fastcpd.solvers.tucker import Tucker, in_dtype, squares
 from fastcpd.tensors.dense import Dense
 
-_AFFORDABLE = 1e9  # multiplications, for the Gram matrix of a mode at the start
+_AFFORDABLE = 3e8  # multiplications, for the Gram matrix of a mode at the start
 _LONG = 1024  # a mode whose identity matrix is not stored
 
 
-def _truncated(tensor: Dense, mode: int, rank: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A basis for one mode, and the tensor in it. A large tensor is first cut down by a random sketch."""
+def _sketched(tensor: Dense, mode: int, rank: int, rng: np.random.Generator) -> np.ndarray | None:
+    """For a large tensor, a few more than `rank` vectors that roughly span a mode, from one pass."""
     length, width = tensor.shape[mode], rank + max(8, rank // 2)
     if math.prod(tensor.shape) * min(length, 256) <= _AFFORDABLE or 2 * width >= length:
-        basis = leading_vectors(tensor, mode, rank, rng)
-        return basis, shrunk(tensor, mode, basis)
+        return None
     lengths = (1 if other == mode else n for other, n in enumerate(tensor.shape))
     probes = [rng.standard_normal((n, width)).astype(tensor.dtype) for n in lengths]
-    sketch = orthonormal(tensor.mttkrp(probes, mode)[:, :width])
-    basis, rest = _truncated(as_dense(shrunk(tensor, mode, sketch)), mode, rank, rng)
-    return sketch @ basis, rest
+    return orthonormal(tensor.mttkrp(probes, mode)[:, :width])
 
 
 def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     """Sequentially truncated, the mode that shrinks most first. A sparse tensor would turn dense, so is not."""
-    tensor, ranks = problem.tensor, problem.ranks
-    bases: list[Any] = [None] * len(ranks)
-    rest: Any = None
+    tensor, ranks, rough = problem.tensor, problem.ranks, []
+    parts: list[Any] = [None] * (len(ranks) + 1)
     for mode in sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode]):
+        sketch = _sketched(tensor, mode, ranks[mode], rng) if isinstance(tensor, Dense) else None
+        if sketch is not None:
+            tensor, rough = as_dense(shrunk(cast(Dense, tensor), mode, sketch)), [*rough, mode]
+        basis = leading_vectors(tensor, mode, ranks[mode], rng)
+        parts[mode] = np.ascontiguousarray(basis if sketch is None else sketch @ basis, problem.dtype)
         if isinstance(tensor, Dense):
-            bases[mode], rest = _truncated(tensor, mode, ranks[mode], rng)
-            tensor = as_dense(rest)
-        else:
-            bases[mode] = leading_vectors(tensor, mode, ranks[mode], rng)
-    return [*bases, rest]
+            parts[-1] = shrunk(tensor, mode, basis)
+            tensor = as_dense(parts[-1])
+    for mode in rough:  # a sketch lets noise in, which the other bases now filter out
+        rest = ContractionTree(problem.tensor).all_but(parts[:-1], mode)
+        parts[mode] = refined_vectors(rest, mode, parts[mode]).astype(problem.dtype, copy=False)
+        parts[-1] = shrunk(rest, mode, parts[mode])
+    return parts
+
+
+def _best_core(problem: Tucker, bases: Bases) -> np.ndarray:
+    """For the data with zeros in its gaps."""
+    mode = problem.modes(None)[0]
+    return shrunk(ContractionTree(problem.tensor).all_but(bases, mode), mode, bases[mode])
 
 
 def _given(problem: Tucker, init: Any) -> list[Any]:
@@ -70,10 +79,7 @@ def initial_tucker(problem: Tucker, init: Any, rng: np.random.Generator) -> Stat
         checks.choice(init, "init", ("auto", "random", "svd"))
         parts = _hosvd(problem, stream)
     *bases, core = in_dtype(parts, problem.dtype)
-    if core is None:
-        mode = problem.modes(None)[0]
-        core = shrunk(ContractionTree(problem.tensor).all_but(bases, mode), mode, bases[mode])
-    return State((*bases, core))
+    return State((*bases, _best_core(problem, bases) if core is None else core))
 
 
 def _identity(length: int, dtype: np.dtype) -> np.ndarray:
@@ -96,12 +102,19 @@ def to_tucker(problem: Tucker, state: State) -> TuckerModel:
         factor = bases[mode] @ turn
         signs = np.where(factor.max(axis=0) < -factor.min(axis=0), -1, 1)
         turns[mode], factors[mode] = turn * signs, (factor * signs).astype(problem.dtype, copy=False)
-    return TuckerModel(np.ascontiguousarray(times(core, turns, transpose=True) / problem.scale, problem.dtype), factors)
+    turned = times(core, turns, transpose=True)
+    turned /= problem.scale
+    return TuckerModel(np.ascontiguousarray(turned, problem.dtype), factors)
 
 
 def appraise_tucker(problem: Tucker, model: TuckerModel) -> tuple[float, float]:
     """The true objective, in the problem's units, and the true relative error."""
     bases: list[Any] = [factor if rank else None for factor, rank in zip(model.factors, problem.ranks, strict=True)]
-    objective = problem.residual(State((*bases, model.core * problem.scale)))
-    problem.forget()
+    core, objective = model.core * problem.scale, 0.0
+    if problem.tensor.complete and problem.dtype == np.float64:  # several times faster, where it does not cancel
+        best = _best_core(problem, bases)
+        objective = problem.squared_norm - squares(best) + squares(best - core)
+    if objective < 1e-5 * problem.squared_norm:
+        objective = problem.residual(State((*bases, core)))
+        problem.forget()
     return objective, problem.rel_error(objective)
