@@ -67,6 +67,17 @@ def test_a_fit_comes_back_exactly(path):
         assert_same(round_trip(other, path), other)
 
 
+def test_a_tucker_fit_comes_back_and_is_of_use(path):
+    known = np.random.default_rng(0).random(X.shape) < 0.9
+    data = xr.DataArray(X, {"a": list("wxyz"), "b": range(3), "c": range(5)})
+    fit = fc.tucker(data, (2, 1, 3), observed=known, tol=0, max_iter=5)
+    loaded, model = round_trip(fit, path), fc.to_tensor(fit.model)
+    assert_same(loaded, fit)
+    np.testing.assert_allclose(fc.impute(loaded, data[::-1].T).T[::-1], np.where(known, X, model))
+    np.testing.assert_allclose(fc.outliers(loaded, data.T).residual, np.square(known * (X - model)).sum(axis=(1, 2)))
+    assert fc.to_xarray(loaded).core.dims == ("a_component", "b_component", "c_component")
+
+
 def test_every_constraint_comes_back(path):
     fit = fc.cp(X, 1)
     stack = fc.NonNegative([0]), fc.Ridge(2), fc.GroupLasso(3), fc.Simplex(1), fc.Unimodal(), fc.Monotone(False)
