@@ -82,3 +82,15 @@ def test_bad_input_gets_one_line(content, arguments, words, tmp_path, capsys):
     out, err = capsys.readouterr()
     assert (stopped.value.code, out, err.count("\n")) == (2, "", 1)
     assert words in err
+
+
+@pytest.mark.parametrize("loss", ["gaussian", "poisson"])
+def test_gaps_starts_and_counts(loss, tmp_path, capsys):
+    counts = np.random.default_rng(0).poisson(9 * planted((12, 11, 10), 3)).astype(float)
+    counts[::2, 3] = np.nan
+    np.save(tmp_path / "x.npy", counts)
+    main([str(tmp_path / "x.npy"), "--rank", "2", "--starts", "3", "--loss", loss])
+    fit, out = fc.cp(counts, 2, n_starts=3, loss=loss), capsys.readouterr().out
+    assert field(out, "relative error") == pytest.approx(fit.rel_error, rel=1e-6)
+    assert field(out, "missing") == 60
+    assert ", ".join(f"{start.objective:.7g}" for start in fit.starts) in out

@@ -35,21 +35,9 @@ def _feasible_truth(name, rows, rng):
 
 
 NAMES = [
-    "nonnegative",
-    "box",
-    "simplex",
-    "rows",
-    "unimodal",
-    "monotone",
-    "top",
-    "orthonormal",
-    "fixed",
-    "custom",
-    "l1",
-    "ridge",
-    "group",
-    "smooth",
-]
+    "nonnegative", "box", "simplex", "rows", "unimodal", "monotone", "top", "orthonormal", "fixed", "custom", "l1",
+    "ridge", "group", "smooth",
+]  # fmt: skip
 
 
 @pytest.mark.parametrize("sparse", [False, True])

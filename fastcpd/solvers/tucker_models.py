@@ -21,7 +21,8 @@ _LONG = 1024  # a mode whose identity matrix is not stored
 def _sketched(tensor: Dense, mode: int, rank: int, rng: np.random.Generator) -> np.ndarray | None:
     """For a large tensor, a few more than `rank` vectors that roughly span a mode, from one pass."""
     length, width = tensor.shape[mode], rank + max(8, rank // 2)
-    if math.prod(tensor.shape) * min(length, 256) <= _AFFORDABLE or 2 * width >= length:
+    size = math.prod(tensor.shape)
+    if size * min(length, 256) <= _AFFORDABLE or 2 * width >= length or 8 * width >= size / length:
         return None
     lengths = (1 if other == mode else n for other, n in enumerate(tensor.shape))
     probes = [rng.standard_normal((n, width)).astype(tensor.dtype) for n in lengths]
@@ -30,7 +31,8 @@ def _sketched(tensor: Dense, mode: int, rank: int, rng: np.random.Generator) -> 
 
 def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     """Sequentially truncated, the mode that shrinks most first. A sparse tensor would turn dense, so is not."""
-    tensor, ranks, rough = problem.tensor, problem.ranks, []
+    tensor, ranks = problem.tensor, problem.ranks
+    rough: list[int] = []
     parts: list[Any] = [None] * (len(ranks) + 1)
     for mode in sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode]):
         sketch = _sketched(tensor, mode, ranks[mode], rng) if isinstance(tensor, Dense) else None
