@@ -43,14 +43,15 @@ def start_for(tensor, rank):
     return fc.CPModel(np.ones(rank), [rng.random((length, rank)) for length in tensor.shape])
 
 
-def per_sweep_of(tensor, rank, sweeps, meter=time.perf_counter, **options):
-    """How far `meter` moves in a sweep, after the first, and the fit."""
+def per_sweep_of(tensor, rank, sweeps, meter=time.perf_counter, window=None):
+    """How far `meter` moves in a sweep, and the fit: over all sweeps after the first, or the least in a `window`."""
     readings, sweeps = [], 2 if TINY else sweeps
     fit = fc.cp(
         tensor, rank, init=start_for(tensor, rank), tol=0, max_iter=sweeps, progress=False,
-        callback=lambda _: readings.append(meter()), **options,
+        callback=lambda _: readings.append(meter()),
     )  # fmt: skip
-    return (readings[-1] - readings[0]) / (sweeps - 1), fit
+    window = min(window or sweeps, sweeps - 1)
+    return np.subtract(readings[window:], readings[:-window]).min(axis=0) / window, fit
 
 
 def distance(fit, other):

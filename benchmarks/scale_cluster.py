@@ -15,6 +15,7 @@ from .clusters import distance, per_sweep_of, persisted, random_array, start_for
 from .timing import TINY, asv_params, once
 
 CASES = ["630x630x630 r32 2x1x1", "630x630x630 r32 2x2x2", "630x630x630 r32 4x4x4", "315x315x315 r32 2x2x2"]
+_WINDOW = 2  # sweeps, after which the dimension tree repeats
 
 
 def _einsum_sweep(tensor, factors, optimize):
@@ -33,14 +34,14 @@ def _loopback_bytes():
 def measure(label):
     shape, rank, grid = label.split()
     lazy, rank = random_array(shape, grid), 2 if TINY else int(rank[1:])
-    in_memory, expected = per_sweep_of(lazy.compute(), rank, 10)
+    in_memory, expected = per_sweep_of(lazy.compute(), rank, 10, window=_WINDOW)
     with two_workers():
         tensor = persisted(lazy)
         (seconds, sent), fit = per_sweep_of(
-            tensor, rank, 10, lambda: np.array([time.perf_counter(), _loopback_bytes()])
+            tensor, rank, 10, lambda: np.array([time.perf_counter(), _loopback_bytes()]), _WINDOW
         )
         sweep = functools.partial(_einsum_sweep, tensor, start_for(tensor, rank).factors, "optimal")
-        einsum = min(once(sweep) for _ in range(2))
+        einsum = min(once(sweep) for _ in range(1 if TINY else 3))
     return {
         "GB": tensor.nbytes / 1e9,
         "in memory ms": 1e3 * in_memory,

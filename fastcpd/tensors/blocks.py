@@ -28,6 +28,7 @@ class Blocks(abc.ABC):
     """A tensor and its `masks`, which are `observed`, `entry_weights` and `Gaps`. Any may be None."""
 
     cuts: Cuts
+    has_workers = False  # whether other threads or processes run the jobs
 
     def __init__(self, tensor: Any, masks: Sequence[Any]) -> None:
         self.array, self.masks = tensor, masks

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcpd.kernels.symmetric import packed_size
 from fastcpd.runtime.blas import serial_blas
+from fastcpd.runtime.threads import serial_kernels
 from fastcpd.tensors.blocks import Blocks, Job, Place, length
 from fastcpd.tensors.chunk import Chunk, Reading
 from fastcpd.tensors.counts import Counts, refuse_negative
@@ -20,6 +21,7 @@ from fastcpd.tensors.storage import Found, Local, Origin, RowGrams, Storage
 Factors = Sequence[Any]  # None for a factor that is not read
 
 _ROOM = 64 << 20  # bytes for the Gram matrices of one range of rows
+_BRIEF = 10**7  # rows times the rank squared, up to which one thread solves for a factor in milliseconds
 
 
 def _rank(factors: Factors) -> int:
@@ -167,8 +169,13 @@ class ChunkedPlan(Plan):
     """Each chunk that lasts keeps a plan of its own, where it lies."""
 
     def __init__(self, tensor: Chunked, rank: int) -> None:
-        super().__init__(tensor.shape, tensor.dtype, rank)
-        self._tensor = tensor
+        self._tensor, build = tensor, super().__init__
+        if tensor.blocks.has_workers and max(tensor.shape) * rank**2 < _BRIEF:
+            # After brief work, the pool's idle threads would spin on the cores that tasks need.
+            build = serial_kernels()(build)
+            self.shared_gram_solver = serial_kernels()(self.shared_gram_solver)
+            self.row_gram_solver = serial_kernels()(self.row_gram_solver)
+        build(tensor.shape, tensor.dtype, rank)
 
     def mttkrp(self, factors: Factors, mode: int) -> np.ndarray:
         return self._tensor.mttkrp(factors, mode, planned=True)

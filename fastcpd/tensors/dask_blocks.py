@@ -69,6 +69,8 @@ def _rechunked(array: da.Array, cuts: Cuts) -> da.Array:
 class DaskBlocks(Blocks):
     """Chunks that exist get a `Memo` beside them. Others are computed for each sum, and dropped."""
 
+    has_workers = True
+
     def __init__(self, tensor: da.Array, masks: Sequence[Any]) -> None:
         super().__init__(tensor, masks)
         self.cuts = [cuts_at(itertools.accumulate(sizes, initial=0)) for sizes in tensor.chunks]
