@@ -15,6 +15,7 @@ from support import assert_close, assert_same_fit, peak_bytes, planted
 
 import fastcpd as fc
 from fastcpd import checks
+from fastcpd.__main__ import main
 from fastcpd.analysis.holdout import hold_out
 from fastcpd.runtime import threads
 from fastcpd.tensors import blocks, chunk, chunked, dask_blocks
@@ -383,3 +384,10 @@ def test_read_tensor_maps_plain_npy_files(tmp_path):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-8])
     with pytest.raises(ValueError, match="damaged"):
         fc.read_tensor(tmp_path / "cut.npy", mapped=True)
+
+
+def test_the_command_maps_its_file(tmp_path, capsys):
+    np.save(tmp_path / "x.npy", tensor := planted(LARGE, 1))
+    peak, _ = peak_bytes(lambda: main([str(tmp_path / "x.npy"), "--rank", "1"]))
+    assert "fit             1.0000000" in capsys.readouterr().out
+    assert peak < tensor.nbytes / 4
