@@ -4,48 +4,73 @@ Each step moves weight between the two entries that gain most, so a row stays on
 """
 
 import numpy as np
+from numba import uintp
 
 from fastcpd.kernels.least_squares import SETTLED
-from fastcpd.kernels.symmetric import place
+from fastcpd.kernels.symmetric import inlined, place
 from fastcpd.runtime.jit import Kernel, share
-from fastcpd.runtime.memory import scratch_of, workspace
+from fastcpd.runtime.lanewise import if_above
+from fastcpd.runtime.memory import scratch_of, workspace_shape
+from fastcpd.runtime.simd import lanes_of, load, store
+from fastcpd.runtime.target import padded
 from fastcpd.runtime.threads import parts_for
 
 _STEPS = 3  # for each entry
+_ENTRY, _SLOPE, _DIAGONAL, _OFFER, _GAIN, _GRAM = range(6)  # the rows of the scratch space
+
+
+@inlined
+def _largest(work: np.ndarray, at: int, count: int, margin: float) -> int:
+    """The first entry that no later one exceeds by the margin."""
+    found, limit = 0, work[uintp(at)] + margin
+    for r in range(1, count):
+        value = work[uintp(at + r)]
+        found, limit = (r, value + margin) if value > limit else (found, limit)
+    return found
+
+
+@inlined
+def _offer(work: np.ndarray, count: int, width: int, taker: int) -> None:
+    """What each entry would best give to the taker, and what that would gain."""
+    slope, own = work[uintp(_SLOPE * width + taker)], work[uintp(_DIAGONAL * width + taker)]
+    for c in range(0, count, lanes_of(work)):
+        drop, held = slope - load(work, _SLOPE * width + c), load(work, c)
+        curvature = own + load(work, _DIAGONAL * width + c) - 2.0 * load(work, (_GRAM + taker) * width + c)
+        step = if_above(drop, curvature * held, held, drop / curvature)
+        step = if_above(drop, 0.0, step, 0.0)
+        store(work, _OFFER * width + c, step)
+        store(work, _GAIN * width + c, step * (2.0 * drop - step * curvature))
 
 
 @Kernel
 def _trade(
-    part: int, parts: int, members: np.ndarray, grams: np.ndarray, slopes: np.ndarray, columns: np.ndarray,
-    space: np.ndarray,
+    part: int, parts: int, members: np.ndarray, width: int, grams: np.ndarray, slopes: np.ndarray,
+    columns: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
-    work, count = scratch_of(space, part), len(members)  # the entries, their slopes, and their Gram matrix
+    work, count = scratch_of(space, part), len(members)
     first, stop = share(columns.shape[1], part, parts)
     for i in range(first, stop):
         for r in range(count):
-            work[r], work[count + r] = columns[members[r], i], slopes[r, i]
+            work[r], work[_SLOPE * width + r] = columns[members[r], i], slopes[r, i]
             for s in range(count if i == first or grams.shape[1] > 1 else 0):
-                work[(2 + r) * count + s] = grams[place(members[r], members[s]), min(i, grams.shape[1] - 1)]
+                work[(_GRAM + r) * width + s] = grams[place(members[r], members[s]), min(i, grams.shape[1] - 1)]
+            work[_DIAGONAL * width + r] = work[(_GRAM + r) * width + r]
         enough = tie = 0.0  # a trade levels two slopes, and rounding must not choose between them
         for _ in range(_STEPS * count):
-            taker, giver, amount, best = 0, 0, 0.0, enough
-            for r in range(count):
-                taker = r if work[count + r] > work[count + taker] + tie else taker
-            for r in range(count):
-                drop = work[count + taker] - work[count + r]
-                if drop > 0 and work[r] > 0:
-                    curvature = work[(2 + taker) * count + taker] + work[(2 + r) * count + r]
-                    curvature = max(curvature - 2 * work[(2 + taker) * count + r], 0.0)
-                    step = min(drop / curvature, work[r])
-                    gain = step * (2 * drop - step * curvature)
-                    if gain > best:
-                        giver, amount, best = r, step, gain
-            if not amount:
+            taker = _largest(work, _SLOPE * width, count, tie)
+            _offer(work, count, width, taker)
+            giver = _largest(work, _GAIN * width, count, 0.0)
+            amount, gain = work[_OFFER * width + giver], work[_GAIN * width + giver]
+            if not gain > enough:
                 break
-            enough, tie = max(enough, SETTLED * best), 1e-6 * (work[count + taker] - work[count + giver])
+            enough, tie = (
+                max(enough, SETTLED * gain),
+                1e-6 * (work[_SLOPE * width + taker] - work[_SLOPE * width + giver]),
+            )
             work[taker], work[giver] = work[taker] + amount, work[giver] - amount
-            for r in range(count):
-                work[count + r] -= amount * (work[(2 + taker) * count + r] - work[(2 + giver) * count + r])
+            for c in range(0, count, lanes_of(work)):
+                turn = load(work, (_GRAM + taker) * width + c) - load(work, (_GRAM + giver) * width + c)
+                store(work, _SLOPE * width + c, load(work, _SLOPE * width + c) - amount * turn)
         mass = 0.0
         for r in range(count):
             mass += work[r]
@@ -55,6 +80,7 @@ def _trade(
 
 def trade(members: np.ndarray, grams: np.ndarray, slopes: np.ndarray, columns: np.ndarray) -> None:
     """Improve the `members` of `columns` in place. `slopes` is half their descent at the start."""
-    count = len(members)
-    parts = parts_for(columns.shape[1] * count * count * 40)
-    _trade(parts, members, grams, slopes, columns, workspace(parts, (2 + count) * count, columns.dtype))
+    count, width = len(members), padded(len(members), columns.dtype)
+    parts = parts_for(columns.shape[1] * count * (count + 10) * 10)
+    space = np.zeros(workspace_shape(parts, (_GRAM + count) * width))  # the padding is computed with
+    _trade(parts, members, width, grams, slopes, columns, space)

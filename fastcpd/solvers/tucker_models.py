@@ -52,7 +52,7 @@ def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
 
 def _best_core(problem: Tucker, bases: Bases) -> np.ndarray:
     """For the data with zeros in its gaps."""
-    mode = problem.modes(None)[0]
+    mode = max(problem.modes(None), key=lambda mode: problem.ranks[mode] / problem.shape[mode])  # shrinks least
     return shrunk(ContractionTree(problem.tensor).all_but(bases, mode), mode, bases[mode])
 
 
@@ -112,7 +112,7 @@ def to_tucker(problem: Tucker, state: State) -> TuckerModel:
 def appraise_tucker(problem: Tucker, model: TuckerModel) -> tuple[float, float]:
     """The true objective, in the problem's units, and the true relative error."""
     bases: list[Any] = [factor if rank else None for factor, rank in zip(model.factors, problem.ranks, strict=True)]
-    core, objective = model.core * problem.scale, 0.0
+    core, objective = model.core if problem.scale == 1 else model.core * problem.scale, 0.0
     if problem.tensor.complete and problem.dtype == np.float64:  # several times faster, where it does not cancel
         best = _best_core(problem, bases)
         objective = problem.squared_norm - squares(best) + squares(best - core)

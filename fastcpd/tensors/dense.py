@@ -1,5 +1,6 @@
 """A dense array, read where it lies."""
 
+import copy
 import functools
 import itertools
 import math
@@ -14,7 +15,7 @@ from fastcpd.kernels.reconstruct import reconstruct, squared_residual
 from fastcpd.kernels.runs import best_fused_run
 from fastcpd.kernels.source import AS_IS, FILLED, Source
 from fastcpd.tensors.plan import Plan
-from fastcpd.tensors.tree import DimensionTree
+from fastcpd.tensors.tree import DimensionTree, WithUnitMode
 
 _SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernels for one more dtype
 
@@ -47,7 +48,13 @@ class Dense:
         return Dense(self.array, dtype, scale)
 
     def plan(self, rank: int) -> Plan:
-        return DimensionTree(self, rank)
+        if self.shape[-1] > 1 or len(self.shape) == 2:
+            return DimensionTree(self, rank)
+        rest = copy.copy(self)  # the same memory, read with one mode fewer
+        rest.shape, rest.modes = self.shape[:-1], [mode for mode in self.modes if mode < len(self.shape) - 1]
+        rest.by_axis = operator.itemgetter(*rest.modes)
+        rest.axis_lengths = rest.by_axis(rest.shape)
+        return WithUnitMode(DimensionTree(rest, rank), self)
 
     def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]]:
         start = 0

@@ -71,3 +71,20 @@ class DimensionTree(Plan):
             values = mttkrp_kernels.contract(self._tensor.source, by_axis, run, self._buffer)
             partial = self._partial = _Partial(run, by_axis[run.start : run.stop], values)
         return mttkrp_kernels.fold(partial.values, by_axis, partial.run, axis)
+
+
+class WithUnitMode(Plan):
+    """For a last mode of length 1, such as holds weights. In the tree it would cost passes of its own."""
+
+    def __init__(self, rest: Plan, tensor: "Dense") -> None:
+        super().__init__(tensor.shape, tensor.dtype, rest.rank)
+        self._rest = rest
+        self._mode, self._others, self._result = 0, [np.empty(0)], np.empty(0)  # of the last product
+
+    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        *rest, row = factors
+        along = mode if mode < len(rest) else self._mode
+        others = rest[:along] + rest[along + 1 :]
+        if along != self._mode or not all(map(operator.is_, others, self._others)):
+            self._mode, self._others, self._result = along, others, self._rest.mttkrp(rest, along)[:, : self.rank]
+        return self._result * row if mode == along else np.einsum("ir,ir->r", self._result, rest[along])[None]
