@@ -1,11 +1,12 @@
-"""A cluster of two one-thread workers on loopback, and fits on it."""
+"""A cluster of two one-thread workers on loopback, and fits on it.
+
+Dask is imported where it is used, since asv starts a process for each figure that it only looks up.
+"""
 
 import contextlib
 import time
 
-import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster, wait
 
 import fastcpd as fc
 
@@ -16,6 +17,8 @@ from .timing import TINY
 @contextlib.contextmanager
 def two_workers(memory_limit=None):
     """In a tiny run they are threads, which start at once."""
+    from distributed import Client, LocalCluster
+
     nowhere = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     size = {"n_workers": 2, "threads_per_worker": 1, "processes": not TINY, "memory_limit": memory_limit}
     with LocalCluster(host="127.0.0.1", protocol="tcp://", **size, **nowhere) as cluster, Client(cluster) as client:
@@ -24,6 +27,8 @@ def two_workers(memory_limit=None):
 
 def random_array(shape, grid):
     """Lazy, from texts such as "630x630x630" and "2x2x2", the number of chunks along each mode."""
+    import dask.array as da
+
     lengths = shape_of(shape)
     chunks = [
         -(-length // min(int(count), 2 if TINY else length))
@@ -33,6 +38,8 @@ def random_array(shape, grid):
 
 
 def persisted(array):
+    from distributed import wait
+
     array = array.persist()
     wait(array)
     return array

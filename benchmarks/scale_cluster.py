@@ -7,7 +7,6 @@ import functools
 import math
 import time
 
-import dask.array as da
 import numpy as np
 import psutil
 
@@ -19,6 +18,8 @@ _WINDOW = 2  # sweeps, after which the dimension tree repeats
 
 
 def _einsum_sweep(tensor, factors, optimize):
+    import dask.array as da
+
     modes = "ijkl"[: tensor.ndim]
     for mode, letter in enumerate(modes):
         others = [*factors[:mode], *factors[mode + 1 :]]

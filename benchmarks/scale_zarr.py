@@ -2,8 +2,6 @@
 
 import tempfile
 
-import dask.array as da
-
 from .clusters import per_sweep_of, random_array, two_workers
 from .timing import TINY, asv_params, once
 
@@ -15,6 +13,8 @@ def _peak_bytes(dask_worker):
 
 
 def measure(label):
+    import dask.array as da
+
     shape, rank, grid = label.split()
     lazy, rank = random_array(shape, grid), 2 if TINY else int(rank[1:])
     limit = 10**10 if TINY else lazy.nbytes // 8
@@ -46,6 +46,3 @@ class Zarr:
 
     def track_peak_share_of_limit(self, found, label):
         return found[label]["peak MB"] / found[label]["limit MB"]
-
-    def track_sweep_over_sum(self, found, label):
-        return found[label]["sweep / sum()"]
