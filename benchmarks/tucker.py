@@ -4,6 +4,7 @@ The goal is 0.1% above the worse of the two errors after `SWEEPS` sweeps. Each s
 fewest sweeps whose model, rebuilt in full, meets it.
 """
 
+import contextlib
 import functools
 import logging
 
@@ -39,7 +40,8 @@ def _solvers(tensor, ranks):
 
     def with_pyttb(init, sweeps):
         np.random.seed(0)  # noqa: NPY002 - it draws from the global generator
-        return pyttb.tucker_als(columns, ranks, stoptol=0, maxiters=sweeps, init=init, printitn=0)[0]
+        with contextlib.redirect_stdout(None):
+            return pyttb.tucker_als(columns, ranks, stoptol=0, maxiters=sweeps, init=init, printitn=0)[0]
 
     def with_tensorly(init, sweeps):
         return tensorly.decomposition.tucker(tensor, ranks, n_iter_max=sweeps, init=init, tol=0, random_state=0)
