@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fastcpd import checks
+
+_LONG = 1024  # a mode whose identity matrix is not stored
 
 
 class CPModel(NamedTuple):
@@ -48,6 +51,20 @@ def is_pair(value: Any) -> bool:
     return any(np.ndim(item) == 2 for item in value[1][:1])
 
 
+def identity(length: int, dtype: np.dtype) -> np.ndarray:
+    """The factor of a mode that is left whole. For a long mode it is a read-only view of one vector."""
+    if length <= _LONG:
+        return np.eye(length, dtype=dtype)
+    return sliding_window_view((np.arange(2 * length - 1) == length - 1).astype(dtype), length)[::-1]
+
+
+def is_long_identity(factor: np.ndarray) -> bool:
+    """Whether it is such a view, which must never be copied. Its diagonals are constant, so its edges tell."""
+    if not (_LONG < len(factor) == factor.shape[1] and factor.strides == (-factor.itemsize, factor.itemsize)):
+        return False
+    return factor[0, 0] == 1 and not (factor[0, 1:].any() or factor[1:, 0].any())
+
+
 def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
     """Check a (weights, factors) or (core, factors) pair, and give its arrays one float dtype."""
     if hasattr(model, "factor_matrices"):  # pyttb
@@ -69,4 +86,5 @@ def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
         raise ValueError(f"{name}.core has shape {first.shape}, but its factors have {columns} columns")
     dtype = checks.working_dtype(first, *factors)
     kind = CPModel if first.ndim == 1 else TuckerModel
-    return kind(first.astype(dtype, copy=False), [np.ascontiguousarray(factor, dtype) for factor in factors])
+    converted = [identity(len(f), dtype) if is_long_identity(f) else np.ascontiguousarray(f, dtype) for f in factors]
+    return kind(first.astype(dtype, copy=False), converted)

@@ -206,3 +206,14 @@ BAD = {
 def test_bad_constraints(words):
     with pytest.raises((ValueError, TypeError), match=words):
         BAD[words]()
+
+
+def test_a_dead_component_meets_a_custom_constraint():
+    fit = fc.cp(X, 2, constraints={0: fc.L1(100), 2: fc.Custom(lambda column, _: np.clip(column, 1, 2))})
+    assert fit.model.factors[2].min() >= 1
+
+
+@pytest.mark.parametrize("penalty", [fc.Ridge(0.01), fc.L1(0.01)], ids=str)
+def test_a_box_that_never_binds_changes_nothing(penalty):
+    boxed, free = (fc.cp(NOISY, 3, constraints=[bound, penalty]) for bound in (fc.Box(0, 100), POSITIVE))
+    assert boxed.objective == pytest.approx(free.objective, rel=1e-6)

@@ -87,6 +87,7 @@ def test_every_combination(shape, rank, gaps, sparse, layout, dtype, loss, parts
             assert_feasible(model, constraints)
             assert recomputed(model) <= before + rounding + 200 * eps * abs(before)
             before = recomputed(model)
+            assert loss == "poisson" or state.objective / problem.scale**2 == pytest.approx(before, abs=10 * rounding)
 
 
 def _proximal_step(stack, point, slope):

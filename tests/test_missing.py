@@ -194,3 +194,9 @@ def test_skewed_ratings_are_predicted_and_nothing_runs_away(constraints, dtype):
             fc.COO(coords[~held], noisy[~held], shape), 3, observed="stored", constraints=constraints, max_iter=40
         )
     assert np.std(fc.predict(fit.model, coords[held]) - values[held]) < 0.4 * values.std()
+
+
+def test_float32_gives_way_to_weights_that_it_cannot_tell_apart():
+    weights = np.ones(X.shape)
+    weights[0, 0, 0] = 1e6
+    assert fc.cp(X.astype(np.float32), 2, entry_weights=weights, max_iter=5000).rel_error < 1e-6

@@ -98,3 +98,12 @@ def test_bad_arguments():
         fc.impute(fit, X[:2])
     with pytest.raises(TypeError, match="fit must be the result of cp"):
         fc.project(fit.model, X)
+
+
+@pytest.mark.parametrize("observed", [None, "stored"])
+def test_a_saved_fit_remembers_the_sparse_entries_of_no_weight(observed, tmp_path):
+    tensor = fc.COO.from_dense(X)
+    fc.save(tmp_path / "fit", fc.cp(tensor, 3, entry_weights=np.arange(tensor.nnz) != 13, observed=observed))
+    fit, expected = fc.load(tmp_path / "fit"), X.copy()
+    expected.flat[13] = full(fit.model).flat[13]
+    np.testing.assert_allclose(np.asarray(fc.impute(fit, tensor)), expected, rtol=1e-12)

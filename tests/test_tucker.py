@@ -7,7 +7,7 @@ import tensorly
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from objectives import stored, with_gaps
-from support import as_if_large, draw_array, floats, generators, layouts, part_counts, peak_bytes, shapes
+from support import as_if_large, draw_array, floats, generators, layouts, part_counts, peak_bytes, planted, shapes
 
 import fastcpd as fc
 from fastcpd.solvers import tucker_models
@@ -141,6 +141,7 @@ BAD = {
     "ranks has 2 entries": {"ranks": [2, 2]},
     r"ranks\[0\] must be at least 1": {"ranks": [0, 1, 1]},
     r"ranks\[0\] must be an integer": {"ranks": 0.5},
+    r"must be an integer, not \{": {"ranks": {1: 3, 2: 3, 3: 3}},
     "nothing to fit": {"ranks": None},
     "init must be a Tucker model": {"ranks": 2, "init": (None, [np.ones((n, 2)) for n in NOISY.shape])},
     "but the fit needs": {"ranks": 2, "init": (np.ones((1, 1, 1)), [np.ones((n, 1)) for n in NOISY.shape])},
@@ -151,3 +152,27 @@ BAD = {
 def test_bad_arguments(words):
     with pytest.raises((ValueError, TypeError), match=words):
         fc.tucker(NOISY, **BAD[words])
+
+
+def test_a_long_whole_mode_is_never_squared_afterwards(tmp_path):
+    tensor = with_gaps(low_rank((6000, 6, 5), (4, 3, 2)), 0.01)
+    fit = fc.tucker(tensor, [None, 3, 2], tol=1e-3)
+
+    def use():
+        fc.save(tmp_path / "fit", fit)
+        model = fc.load(tmp_path / "fit").model
+        again = fc.tucker(tensor, [None, 3, 2], init=model, max_iter=0).model
+        return fc.to_tensor(again), fc.predict(model, [[5999, 2, 1]]), fc.impute(fit, tensor)
+
+    peak, (whole, cell, filled) = peak_bytes(use)
+    assert peak < 10 * tensor.nbytes
+    np.testing.assert_allclose(whole, np.einsum("iab,ja,kb->ijk", fit.model.core, *fit.model.factors[1:]), atol=1e-12)
+    np.testing.assert_allclose(
+        [cell[0], *filled[np.isnan(tensor)]], [whole[5999, 2, 1], *whole[np.isnan(tensor)]], atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_weak_components_are_found_beside_a_large_mean(seed):
+    tensor = planted((30, 25, 20), 3)
+    assert error(tensor, fc.tucker(with_gaps(tensor, 0.9, seed), 3).model) < 1e-6

@@ -1,5 +1,6 @@
 """The entries of a model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from fastcpd import checks
 from fastcpd.algebra.contractions import multi_mode_dot
 from fastcpd.kernels.entries import entries
 from fastcpd.kernels.reconstruct import reconstruct
-from fastcpd.models import TuckerModel, as_model
+from fastcpd.models import TuckerModel, as_model, is_long_identity
 from fastcpd.output import write_result
 
 
@@ -24,11 +25,28 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """
     checked = as_model(model)
     if isinstance(checked, TuckerModel):
-        return multi_mode_dot(checked.core, checked.factors, out=out)
+        modes = [mode for mode, factor in enumerate(checked.factors) if not is_long_identity(factor)] or [0]
+        return multi_mode_dot(checked.core, [checked.factors[mode] for mode in modes], modes, out=out)
     weights, factors = checked
     factors[0] = factors[0] * weights
     shape = tuple(map(len, factors))
     return write_result(out, shape, weights.dtype, factors, lambda result: reconstruct(factors, result.ravel()))
+
+
+def model_at(core: np.ndarray, factors: Sequence[Any], coords: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`entries`, where a factor may be None for the identity: its index then picks a part of the core."""
+    whole = [mode for mode, factor in enumerate(factors) if factor is None]
+    if not whole:
+        entries(core, factors, coords, out)
+        return out
+    core = np.moveaxis(core, whole, range(len(whole)))
+    for start in range(0, len(out), step := max(1, (1 << 18) // core[(0,) * len(whole)].size)):
+        indices = coords[start : start + step].T
+        rest = core[tuple(indices[whole])]
+        for factor, rows in zip(factors, indices, strict=True):
+            rest = rest if factor is None else np.einsum("nr...,nr->n...", rest, factor[rows])
+        out[start : start + step] = rest
+    return out
 
 
 def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
@@ -43,4 +61,5 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
     core, factors = as_model(model)
     places = np.require(checks.coordinates(coords, tuple(map(len, factors))), np.intp, ["C", "A"])
     inputs = core, places
-    return write_result(out, (len(places),), core.dtype, inputs, lambda result: entries(core, factors, places, result))
+    bases = [None if core.ndim > 1 and is_long_identity(factor) else factor for factor in factors]
+    return write_result(out, (len(places),), core.dtype, inputs, lambda result: model_at(core, bases, places, result))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcpd.fitting.results import Result
 from fastcpd.models import TuckerModel
-from fastcpd.tensors.intake import Masks, take_in
+from fastcpd.tensors.intake import Masks, take_in, without_cells
 from fastcpd.tensors.labels import Labels, check_names, positions
 from fastcpd.tensors.observations import Observations
 
@@ -51,6 +51,11 @@ class Alignment(NamedTuple):
             array = array[(*[slice(None)] * axis, rows)] if array.shape[axis] > 1 else array
         return array
 
+    def coords(self, coords: np.ndarray) -> np.ndarray:
+        """Rows of indices into the fit's shape, in the data's order."""
+        pairs = zip(coords.T[self.modes], self.rows, strict=True)
+        return np.transpose([column if isinstance(rows, slice) else np.argsort(rows)[column] for column, rows in pairs])
+
     def fit(self, fit: Fit) -> Fit:
         """The fit, with its model and its constraints in the data's order."""
         stacks = tuple(fit.setting.constraints[mode] for mode in self.modes)
@@ -80,6 +85,8 @@ def fitted_data(fit: Result, tensor: Any, observed: Any = None) -> tuple[Observa
     if isinstance(hidden, Masks):  # each chunk applies its own share
         known, weights = (mask if mask is None else alignment.cells(mask) for mask in hidden)
         return take_in(tensor, "stored" if stored else known, weights)._replace(weights=None), alignment
+    if hidden is not None and hidden.ndim == 2:
+        return without_cells(data._replace(stored=stored), alignment.coords(hidden)), alignment
     if hidden is not None and not stored:
         return take_in(tensor, alignment.cells(unpacked_known(hidden, fit.shape))), alignment
     return data._replace(stored=stored), alignment

@@ -64,7 +64,8 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
     matters = sizes > np.sqrt(problem.eps) * sizes.max()
     pairs = [(r, s) for r, s in np.argwhere(cosines < CANCELLING) if r < s and matters[r] and matters[s]]
     if pairs:
-        named = ", ".join(f"{r} and {s} (cosine product {cosines[r, s]:.2f})" for r, s in pairs)
+        named = ", ".join(f"{r} and {s} (cosine product {cosines[r, s]:.2f})" for r, s in pairs[:_NAMED])
+        named += f", and {len(pairs) - _NAMED} more pairs" * (len(pairs) > _NAMED)
         message = (
             f"the fit is degenerate: components {named} cancel each other and should not be interpreted; "
             "try a lower rank or NonNegative()"

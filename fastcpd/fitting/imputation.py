@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
+from fastcpd.algebra.evaluation import predict
 from fastcpd.fitting.alignment import fitted_data
 from fastcpd.fitting.results import Result, any_fit
-from fastcpd.kernels.entries import entries
-from fastcpd.models import CPModel, TuckerModel
+from fastcpd.models import CPModel, TuckerModel, is_long_identity
 from fastcpd.output import write_result
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.dense import model_tiles
@@ -26,10 +26,9 @@ def summands(model: CPModel | TuckerModel) -> list[np.ndarray]:
     mode = first.shape.index(max(first.shape))
     fibres = np.moveaxis(first, mode, 0)
     columns = iter(np.indices(fibres.shape[1:]).reshape(first.ndim - 1, -1))
-    return [
-        factor @ fibres.reshape(len(fibres), -1) if other == mode else factor.take(next(columns), axis=1)
-        for other, factor in enumerate(factors)
-    ]
+    fibres = fibres.reshape(len(fibres), -1)
+    fibres = np.ascontiguousarray(fibres) if is_long_identity(factors[mode]) else factors[mode] @ fibres
+    return [fibres if other == mode else factor[:, next(columns)].copy() for other, factor in enumerate(factors)]
 
 
 def _filled(kind: Any, first: np.ndarray, data: Observations, factors: Any, out: Any = None) -> np.ndarray | COO:
@@ -39,8 +38,7 @@ def _filled(kind: Any, first: np.ndarray, data: Observations, factors: Any, out:
             raise TypeError("out cannot be used with a sparse tensor, whose result is a COO")
         values, gaps = given.values.copy(), np.isnan(given.values)
         coords = np.stack([column[gaps] for column in given._indices], axis=1, dtype=np.intp)
-        entries(first, factors, coords, found := np.empty(len(coords), first.dtype))
-        values[gaps] = found
+        values[gaps] = predict((first, factors), coords)
         return with_labels(COO._of_sorted(given._indices, values, given.shape), data.labels)
     known = given.to_dense(np.nan) if isinstance(given, COO) else given
 

@@ -39,7 +39,7 @@ def tucker(
     ranks : int or sequence
         The core's length in each mode, at most the tensor's. None leaves a mode whole.
     init : {"auto", "svd", "random"} or Tucker model
-        "auto" and "svd" are the sequentially truncated higher-order SVD.
+        "svd" is the sequentially truncated higher-order SVD. So is "auto", unless many cells are missing.
     observed, n_starts, rng, tol, max_iter, max_time, callback, progress
         As for `cp`.
 

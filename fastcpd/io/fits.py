@@ -18,7 +18,7 @@ from fastcpd.fitting.decompose import PROBLEMS
 from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResult, any_fit
 from fastcpd.io.files import DAMAGE, checked_path, replacing
 from fastcpd.io.records import decoded, encoded
-from fastcpd.models import CPModel, TuckerModel, as_model
+from fastcpd.models import CPModel, TuckerModel, as_model, identity, is_long_identity
 from fastcpd.tensors.coo import has_sparse_chunks
 from fastcpd.tensors.intake import Masks
 from fastcpd.tensors.observations import check_broadcasts
@@ -33,7 +33,8 @@ Arrays = dict[str, np.ndarray]
 
 
 def _model_arrays(model: CPModel | TuckerModel) -> Arrays:
-    return {model._fields[0]: model[0]} | {f"factor_{mode}": factor for mode, factor in enumerate(model.factors)}
+    factors = (factor[:, :0] if is_long_identity(factor) else factor for factor in model.factors)
+    return {model._fields[0]: model[0]} | {f"factor_{mode}": factor for mode, factor in enumerate(factors)}
 
 
 def _start_record(start: Start, prefix: str, arrays: Arrays) -> dict[str, Any]:
@@ -43,7 +44,10 @@ def _start_record(start: Start, prefix: str, arrays: Arrays) -> dict[str, Any]:
 
 
 def _hidden_bits(fit: Result) -> list[Any] | None:
-    """The shape of the mask, which broadcasts to the fit's, and its packed bits. A lazy mask is computed."""
+    """The shape of the mask, which broadcasts to the fit's, and its packed bits. A lazy mask is computed.
+
+    For a COO, the shape and the hidden cells.
+    """
     if not isinstance(fit.setting.hidden, Masks):
         return None if fit.setting.hidden is None else [list(fit.shape), fit.setting.hidden]
     if not (masks := [mask for mask in fit.setting.hidden if mask is not None and not has_sparse_chunks(mask)]):
@@ -94,6 +98,7 @@ def save(path: str | os.PathLike[str], fit: Result | CPModel | TuckerModel) -> N
 def _model(prefix: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
     kind, shape = _KINDS[header["kind"]][1], header["shape"]
     factors = [arrays[f"{prefix}factor_{mode}"] for mode in range(len(shape))]
+    factors = [identity(len(f), f.dtype) if f.shape[1:] == (0,) and kind is TuckerModel else f for f in factors]
     model: Any = as_model((arrays[prefix + kind._fields[0]], factors))
     if not isinstance(model, kind) or list(map(len, model.factors)) != shape:
         raise ValueError(f"its arrays are not a {header['kind']} model of shape {shape}")
@@ -109,6 +114,8 @@ def _start(record: dict[str, Any], prefix: str, header: dict[str, Any], arrays: 
 
 def _hidden(shape: list[int], lengths: list[int], bits: np.ndarray) -> Any:
     check_broadcasts(tuple(lengths), "its mask", tuple(shape))
+    if bits.ndim == 2:
+        return checks.coordinates(bits, tuple(shape)).astype(np.intp)
     if (bits.dtype, bits.shape) != (np.uint8, ((math.prod(lengths) + 7) // 8,)):
         raise ValueError(f"its mask does not suit the shape {lengths}")
     return bits if lengths == shape else Masks(unpacked_known(bits, lengths), None)
@@ -147,7 +154,7 @@ def _read(file: BinaryIO) -> Any:
         if checks.integer(header["version"], "version", 1) > VERSION:
             raise _RefusalError(
                 f"it has format version {header['version']}, and is newer than this release, which reads up to "
-                f'{VERSION}; upgrade with: pip install --upgrade "fastcpd-tensor"'
+                f"{VERSION}; upgrade fastcpd"
             )
         if header["fit"] is None:
             return _model("", header, arrays)

@@ -31,13 +31,21 @@ def band_starts(rows: int, part: int, parts: int) -> range:
 
 @helper
 def read_band(matrix: np.ndarray, row: int, rank: int, band: np.ndarray, at: int) -> None:
-    """Transpose `rank` columns of the rows from `row` on into `band[at:]`. Missing rows are zero."""
-    rows = min(BAND, len(matrix) - row)
+    """Transpose `rank` columns of the rows from `row` on into `band[at:]`. The last row fills any room left."""
+    last = len(matrix) - 1
     for r in range(rank):
         i = 0
         while i < BAND:
-            band[uintp(at + r * BAND + i)] = matrix[uintp(row + i), uintp(r)] if i < rows else 0
+            band[uintp(at + r * BAND + i)] = matrix[uintp(min(row + i, last)), uintp(r)]
             i += 1
+
+
+@helper
+def clear_padding(band: np.ndarray, rows: int, rank: int) -> None:
+    """Zero the lanes past `rows` in the first `rank` columns, so that sums leave them out."""
+    for r in range(rank if rows < BAND else 0):
+        for i in range(rows, BAND):
+            band[uintp(r * BAND + i)] = 0
 
 
 @helper

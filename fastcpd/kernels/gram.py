@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from fastcpd.kernels.bands import BAND, band_starts, load_column, parts_for_bands, read_band
+from fastcpd.kernels.bands import BAND, band_starts, clear_padding, load_column, parts_for_bands, read_band
 from fastcpd.kernels.terms import HELD, unconstrained
 from fastcpd.runtime.jit import Kernel
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
@@ -27,6 +27,7 @@ def _gram(
                 further = min(max(further, kept * new[at] if kept else term.lower), term.upper)
                 pushed[at] = further if (new[at] != 0) & (term.form != HELD) else new[at]
         read_band(as_input(pushed) if len(pushed) else new, row, rank, band, 0)
+        clear_padding(band, len(new) - row, rank)
         for r in range(rank):
             column = load_column(band, r * BAND)
             for s in range(r + 1):

@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.bands import BAND, band_starts, load_column, parts_for_bands, read_band, splat_column, write_band
+from fastcpd.kernels.bands import (
+    BAND,
+    band_starts,
+    clear_padding,
+    load_column,
+    parts_for_bands,
+    read_band,
+    splat_column,
+    write_band,
+)
 from fastcpd.kernels.symmetric import cholesky, entry, inlined, packed_size, set_entry
 from fastcpd.kernels.terms import HELD
 from fastcpd.runtime.jit import Kernel, helper
@@ -52,7 +61,8 @@ def _slope(gram: Any, terms: np.ndarray, band: np.ndarray, r: int) -> Any:
 
 
 @helper
-def _objective(gram: Any, rank: int, band: np.ndarray) -> float:
+def _objective(gram: Any, rows: int, rank: int, band: np.ndarray) -> float:
+    clear_padding(band, rows, rank)
     result = 0.0
     for r in range(rank):
         column = _column(band, rank, _FACTOR, r)
@@ -146,7 +156,7 @@ def _with_one_gram(
         _newton(matrix, (triangles, top), terms, band, cycles > 0)
         _settle(matrix, terms, band, cycles)
         write_band(band, row, new)
-        result += _objective(matrix, rank, band)
+        result += _objective(matrix, len(old) - row, rank, band)
     sums[part] = result
 
 
@@ -174,7 +184,7 @@ def _with_own_grams(
         _newton(matrix, (band, top), terms, band, cycles > 0)
         _settle(matrix, terms, band, cycles)
         write_band(band, row, new)
-        result += _objective(matrix, rank, band)
+        result += _objective(matrix, len(old) - row, rank, band)
     sums[part] = result
 
 

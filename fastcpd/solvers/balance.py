@@ -2,11 +2,29 @@
 
 import numpy as np
 
+from fastcpd.kernels.terms import HELD
 from fastcpd.solvers.normal_form import column_norms, scaled
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import Factors, State, Step, seal
 
 _EVERY = 4  # sweeps; convergence is judged over as many, so it cannot be declared out of balance
+
+
+def _elastic(problem: Problem) -> np.ndarray:
+    """The columns with built-in penalties that stay feasible as they shrink."""
+    terms = problem.constraints.terms
+    return problem.constraints.penalised & (terms["form"] != HELD) & (terms["lower"] <= 0) & (terms["upper"] >= 0)
+
+
+def _within_boxes(problem: Problem, factors: Factors, scales: np.ndarray) -> np.ndarray:
+    """Scales on the way to these, as far as each component's boxes allow. In logarithms the penalty is convex."""
+    if problem.constraints.conic.all():
+        return scales
+    terms, extremes = problem.constraints.terms, np.array([(f.min(axis=0), f.max(axis=0)) for f in factors], float)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        used = np.fmax(extremes[:, 0] / terms["lower"], extremes[:, 1] / terms["upper"]) * (1 + 4 * problem.eps)
+        shares = np.where((scales > 1) & (used > 0), -np.log(used) / np.log(scales), 1)
+    return scales ** np.clip(shares.min(axis=0), 0, 1)
 
 
 def _best_scales(problem: Problem, factors: Factors) -> tuple[np.ndarray, float]:
@@ -16,7 +34,7 @@ def _best_scales(problem: Problem, factors: Factors) -> tuple[np.ndarray, float]
     """
     constraints, norms = problem.constraints, column_norms(factors)
     linear, square = np.array([constraints.penalties(*each) for each in enumerate(factors)]).transpose(1, 0, 2)
-    paying = constraints.conic & (linear + square > 0) & norms.all(axis=0)
+    paying = _elastic(problem) & (linear + square > 0) & norms.all(axis=0)
     growing = constraints.terms["in_ball"].astype(bool) & paying.any(axis=0)
     linear, square, scales = np.where(paying, linear, 1), np.where(paying, square, 0), np.ones(norms.shape)
     np.divide(1, norms, out=scales, where=growing)
@@ -28,7 +46,7 @@ def _best_scales(problem: Problem, factors: Factors) -> tuple[np.ndarray, float]
         if np.abs(excess).max() < 1e-6:
             break
         margin = margin * np.exp(-excess / np.maximum(((1 + linear / root) / 2).sum(axis=0, where=paying), 0.5))
-    scales *= np.where(paying, np.exp(-excess / count), 1)
+    scales = _within_boxes(problem, factors, scales * np.where(paying, np.exp(-excess / count), 1))
     return scales, float((linear * (1 - scales) + square * (1 - scales**2)).sum(where=paying))
 
 
@@ -37,7 +55,7 @@ def rebalance(problem: Problem, step: Step) -> Step:
 
     Block updates alone get there very slowly when penalties are small. The model does not change.
     """
-    if not (problem.constraints.conic & problem.constraints.penalised).any():
+    if not (problem.constraints.penalised_modes and _elastic(problem).any()):
         return step
 
     def balanced(state: State) -> State:

@@ -79,10 +79,10 @@ def _apply_custom(custom: Custom, members: list[int], block: _Quadratic, columns
     while len(gains) < min(cycles, 3) and not (gains and gains[-1] <= SETTLED * gains[0]):
         gains.append(0.0)
         for r in members:
-            if weights[r] > 0:
-                new = _custom_prox(custom, columns[r] + block.slopes([r], columns)[0] / weights[r], 0.5 / weights[r])
-                change, columns[r] = new - columns[r], new
-                gains[-1] += weights[r] * float(np.einsum("i,i->", change, change))
+            weight = weights[r] or max(weights) or 1.0  # a dead component, too, must meet the constraint
+            new = _custom_prox(custom, columns[r] + block.slopes([r], columns)[0] / weight, 0.5 / weight)
+            change, columns[r] = new - columns[r], new
+            gains[-1] += weights[r] * float(np.einsum("i,i->", change, change))
 
 
 def coupled_solver(constraints: Assignment, mode: int, terms: np.ndarray, shared: bool, cycles: int) -> Solver:
@@ -94,7 +94,7 @@ def coupled_solver(constraints: Assignment, mode: int, terms: np.ndarray, shared
     def solve(
         gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray, floor: np.ndarray = _NO_FLOOR
     ) -> tuple[np.ndarray, float]:
-        grams = gram[triangle(rank)][:, None] if shared else _transposed(gram[:, : packed_size(rank)])
+        grams = gram[triangle(rank)][:, None] if shared else np.ascontiguousarray(gram[:, : packed_size(rank)].T, float)
         block, columns = _Quadratic(grams, _transposed(mttkrp[:, :rank])), _transposed(old)
         for constraint, members in groups:
             steps.get(type(constraint), _trade_in_rows)(constraint, members, block, columns, cycles)

@@ -1,6 +1,7 @@
 """The least-squares objective: it poses each block problem and scores states."""
 
 import functools
+import itertools
 import math
 from typing import NamedTuple, cast
 
@@ -46,9 +47,14 @@ class LeastSquares(Problem):
             new, value = solver.solve(self.plan.gram(factors, mode), mttkrp, old)
             return new, self.squared_norm + value
         whole, pieces, loss = self.plan.gram(factors, mode), [], self.squared_norm
-        for rows, grams in self._in_ranges(self._row_grams(factors, mode), mode, solver.by_rows):
-            resistance, size = self._resistance[mode][rows], packed_size(self.rank)
-            grams[:, :size] += resistance * whole[triangle(self.rank)]
+
+        def resisting(rows: slice, grams: np.ndarray) -> tuple[slice, np.ndarray]:
+            grams[:, : packed_size(self.rank)] += self._resistance[mode][rows] * whole[triangle(self.rank)]
+            return rows, grams
+
+        ranges = itertools.starmap(resisting, self._row_grams(factors, mode))
+        for rows, grams in self._in_ranges(ranges, mode, solver.by_rows):
+            resistance = self._resistance[mode][rows]
             pull = resistance * (old[rows] @ whole)
             new, value = solver.solve(grams, mttkrp[rows, : self.rank] + pull, old[rows])
             loss += value + float(np.vdot(new, 2 * pull - resistance * (new @ whole)))

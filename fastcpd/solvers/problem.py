@@ -12,7 +12,6 @@ from fastcpd import checks
 from fastcpd.constraints import Assignment, Constraints, by_mode
 from fastcpd.constraints.assignment import Stacks, exact_dtype
 from fastcpd.kernels.least_squares import Solver
-from fastcpd.kernels.symmetric import packed_size
 from fastcpd.solvers.coupled import projection
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import Factors, State, seal, sealed
@@ -67,7 +66,7 @@ class Problem(Objective):
         self.data = data = take_in(tensor, observed, entry_weights)
         shape = data.tensor.shape
         self.stacks = by_mode(constraints, len(shape), list(data.labels or ()))
-        self.dtype = exact_dtype(self.stacks, checks.working_dtype(data.tensor))
+        self.dtype = exact_dtype(self.stacks, data.dtype)
         # Seven copies of each row, with a vector of padding and a few indices; and the Gram matrices.
         factors, grams = sum(shape) * (7 * self.rank * self.dtype.itemsize + 96), (len(shape) + 2) * self.rank**2 * 8
         checks.fits_in_memory(factors + grams, f"a fit of rank {self.rank} to shape {shape}")
@@ -132,8 +131,13 @@ class Problem(Objective):
 
     def with_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
         """`state` with one factor replaced: by a copy, if it could still change."""
-        factors, mode = list(self.checked(state)), checks.index(mode, len(self.shape))
-        factors[mode] = self._admitted(mode, factor)
+        mode = checks.index(mode, len(self.shape))
+        return self.with_own_factor(state, mode, self._admitted(mode, factor), objective)
+
+    def with_own_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
+        """The same for a sealed factor that one of our kernels made. In a small fit, checking it again would show."""
+        factors = list(self.checked(state))
+        factors[mode] = factor
         self._known = tuple(factors)
         return State(self._known, objective, state.n_iter, state.momentum)
 
@@ -155,7 +159,11 @@ class Problem(Objective):
 
     def overshoot(self, mode: int, new: np.ndarray, old: np.ndarray, beta: float) -> np.ndarray:
         """A feasible factor near new + beta (new - old)."""
-        return seal(self.shaped(mode, self.plan.overshoot(mode, self._terms[mode], self.kept, new, old, beta)))
+        further, project = (
+            self.plan.overshoot(mode, self._terms[mode], self.kept, new, old, beta),
+            self._projections[mode],
+        )
+        return seal(project(further) if project else further)
 
     def _in_ranges(
         self, ranges: Iterator[tuple[slice, np.ndarray]], mode: int, by_rows: bool
@@ -163,9 +171,13 @@ class Problem(Objective):
         """Each row's Gram matrix, in ranges that a solver can take."""
         if by_rows:
             return ranges
-        size = 2 * 8 * self.shape[mode] * packed_size(self.rank)
-        checks.fits_in_memory(size, f"a constraint that couples the rows of mode {mode}, each with its Gram matrix,")
-        return iter([(slice(None), joined([grams for _, grams in ranges]))])
+        first, length = next(ranges), self.shape[mode]
+        what = f"a constraint that couples the rows of mode {mode}, each with its Gram matrix,"
+        checks.fits_in_memory(8 * length * first[1].shape[1], what)
+        whole = np.empty((length, first[1].shape[1]), order="F")  # as such a solver reads it
+        for rows, grams in itertools.chain([first], ranges):
+            whole[rows] = grams
+        return iter([(slice(None), whole)])
 
 
 def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:

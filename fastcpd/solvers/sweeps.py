@@ -45,7 +45,9 @@ def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None
         start, solved = State(old, math.inf, state.n_iter), list(old)
 
         def pushed(new: State, mode: int) -> State:
-            return problem.with_factor(new, mode, problem.overshoot(mode, problem.checked(new)[mode], old[mode], beta))
+            return problem.with_own_factor(
+                new, mode, problem.overshoot(mode, problem.checked(new)[mode], old[mode], beta)
+            )
 
         def update_and_push(current: State, mode: int) -> State:
             new = update(current, mode)

@@ -4,13 +4,13 @@ A state's `factors` are an orthonormal basis for each mode, or None, and then th
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.algebra.evaluation import predict
+from fastcpd.algebra.evaluation import model_at
 from fastcpd.solvers.contraction_tree import Bases, as_dense, times
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import State
@@ -23,7 +23,8 @@ from fastcpd.tensors.storage import in_safe_units
 
 
 def _checked_ranks(ranks: Any, shape: tuple[int, ...]) -> list[Any]:
-    given = list(ranks) if isinstance(ranks, Iterable) and not isinstance(ranks, str) else [ranks] * len(shape)
+    ranks = ranks.tolist() if isinstance(ranks, np.ndarray) else ranks
+    given = list(ranks) if isinstance(ranks, Sequence) and not isinstance(ranks, str) else [ranks] * len(shape)
     if len(given) != len(shape):
         raise ValueError(f"ranks has {len(given)} entries, but tensor has {len(shape)} modes")
     result = [None if rank is None else checks.integer(rank, f"ranks[{mode}]", 1) for mode, rank in enumerate(given)]
@@ -78,26 +79,12 @@ class Tucker(Objective):
                 np.copyto(misses, 0, where=np.isnan(misses))
             yield tile, misses
 
-    def _model_at_cells(self, coo: COO, state: State) -> np.ndarray:
-        *bases, core = in_dtype(state.factors, checks.FLOAT64)
-        # A mode that is left whole is a row of the core: it joins the entries' own index.
-        whole = [mode for mode, basis in enumerate(bases) if basis is None]
-        if not whole:
-            return predict((core, bases), coo.coords)
-        model, core = np.empty(coo.nnz), np.moveaxis(core, whole, range(len(whole)))
-        for start in range(0, coo.nnz, step := max(1, (1 << 18) // core[(0,) * len(whole)].size)):
-            coords = coo.coords[start : start + step].T
-            rest = core[tuple(coords[whole])]
-            for basis, rows in zip(bases, coords, strict=True):
-                rest = rest if basis is None else np.einsum("nr...,nr->n...", rest, basis[rows])
-            model[start : start + step] = rest
-        return model
-
     def residual(self, state: State) -> float:
         """Where cells are missing, it also keeps what `misses` returns."""
         data, kept = self.data.tensor, None
         if isinstance(data, COO):
-            model = self._model_at_cells(data, state)
+            *bases, core = in_dtype(state.factors, checks.FLOAT64)
+            model = model_at(core, bases, data.coords, np.empty(data.nnz))
             misses = np.nan_to_num(data.values * np.float64(self.scale) - model)
             elsewhere = 0 if self.data.stored else _model_norm(state) - np.square(model).sum()
             objective = float(np.square(misses).sum() + max(elsewhere, 0))

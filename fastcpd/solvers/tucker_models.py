@@ -4,10 +4,11 @@ import math
 from typing import Any, cast
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fastcpd import checks
-from fastcpd.models import TuckerModel, as_model
+from fastcpd.algebra.evaluation import to_tensor
+from fastcpd.models import TuckerModel, as_model, identity, is_long_identity
+from fastcpd.solvers import LeastSquares, after_sweeps, block_update, converged, extrapolate, initial_state, revive, run
 from fastcpd.solvers.contraction_tree import Bases, ContractionTree, as_dense, shrunk, times
 from fastcpd.solvers.state import State
 from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
@@ -15,7 +16,7 @@ from fastcpd.solvers.tucker import Tucker, in_dtype, squares
 from fastcpd.tensors.dense import Dense
 
 _AFFORDABLE = 3e8  # multiplications, for the Gram matrix of a mode at the start
-_LONG = 1024  # a mode whose identity matrix is not stored
+_CP_RANK, _CP_SWEEPS = 24, 30  # the most, for a start with missing cells
 
 
 def _sketched(tensor: Dense, mode: int, rank: int, rng: np.random.Generator) -> np.ndarray | None:
@@ -50,6 +51,21 @@ def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     return parts
 
 
+def _from_cp(problem: Tucker, rng: np.random.Generator) -> list[Any]:
+    """The nearest Tucker model to a brief CP fit of the known cells. Zeros in many gaps would drown weak components."""
+    rough = LeastSquares(problem.data, min(max(filter(None, problem.ranks)), _CP_RANK))
+    step = extrapolate(rough, revive(rough, block_update(rough)))
+    factors = run(step, initial_state(rough, rng=rng), [converged(rough, 1e-4), after_sweeps(_CP_SWEEPS)]).best.factors
+    bases: list[Any] = [None] * len(factors)
+    for mode in problem.modes(None):
+        values, vectors = np.linalg.eigh(rough.plan.gram(factors, mode))
+        leading = np.linalg.svd(factors[mode] @ (vectors * np.sqrt(np.abs(values))), full_matrices=False)[0]
+        spare = rng.standard_normal((len(leading), problem.ranks[mode]))
+        bases[mode] = orthonormal(np.hstack([leading, spare])[:, : problem.ranks[mode]])
+    reduced = [factor if basis is None else basis.T @ factor for basis, factor in zip(bases, factors, strict=True)]
+    return [*bases, to_tensor((None, reduced))]
+
+
 def _best_core(problem: Tucker, bases: Bases) -> np.ndarray:
     """For the data with zeros in its gaps."""
     mode = max(problem.modes(None), key=lambda mode: problem.ranks[mode] / problem.shape[mode])  # shrinks least
@@ -63,14 +79,17 @@ def _given(problem: Tucker, init: Any) -> list[Any]:
     wanted = [(length, rank or length) for length, rank in zip(problem.shape, problem.ranks, strict=True)]
     if [factor.shape for factor in model.factors] != wanted:
         raise ValueError(f"init has factors of shapes {[f.shape for f in model.factors]}, but the fit needs {wanted}")
-    if not all(np.isfinite(array).all() for array in (model.core, *model.factors)):
+    factors: list[Any] = [
+        None if is_long_identity(f) and not r else f for f, r in zip(model.factors, problem.ranks, strict=True)
+    ]
+    if not all(array is None or np.isfinite(array).all() for array in (model.core, *factors)):
         raise ValueError("init has values that are not finite")
-    pairs = [np.linalg.qr(f) if rank else (None, f) for f, rank in zip(model.factors, problem.ranks, strict=True)]
+    pairs = [np.linalg.qr(f) if rank else (None, f) for f, rank in zip(factors, problem.ranks, strict=True)]
     return [*(basis for basis, _ in pairs), times(model.core * problem.scale, [triangle for _, triangle in pairs])]
 
 
 def initial_tucker(problem: Tucker, init: Any, rng: np.random.Generator) -> State:
-    """An unscored state. A generated one has the core that best fits the data, with zeros in its gaps."""
+    """An unscored state."""
     stream = np.random.default_rng(rng.integers(1 << 62))
     if not isinstance(init, str):
         parts = _given(problem, init)
@@ -79,16 +98,9 @@ def initial_tucker(problem: Tucker, init: Any, rng: np.random.Generator) -> Stat
         parts = [*(rank and orthonormal(stream.standard_normal((length, rank))) for length, rank in sizes), None]
     else:
         checks.choice(init, "init", ("auto", "random", "svd"))
-        parts = _hosvd(problem, stream)
+        parts = (_from_cp if init == "auto" and problem.known_share < 0.9 else _hosvd)(problem, stream)
     *bases, core = in_dtype(parts, problem.dtype)
     return State((*bases, _best_core(problem, bases) if core is None else core))
-
-
-def _identity(length: int, dtype: np.dtype) -> np.ndarray:
-    """For a long mode, a read-only view of one vector."""
-    if length <= _LONG:
-        return np.eye(length, dtype=dtype)
-    return sliding_window_view((np.arange(2 * length - 1) == length - 1).astype(dtype), length)[::-1]
 
 
 def to_tucker(problem: Tucker, state: State) -> TuckerModel:
@@ -98,7 +110,7 @@ def to_tucker(problem: Tucker, state: State) -> TuckerModel:
     """
     *bases, core = state.factors
     turns: list[Any] = [None] * len(bases)
-    factors = [_identity(n, problem.dtype) if b is None else b for b, n in zip(bases, problem.shape, strict=True)]
+    factors = [identity(n, problem.dtype) if b is None else b for b, n in zip(bases, problem.shape, strict=True)]
     for mode in problem.modes(None):
         turn = np.linalg.eigh(as_dense(core).fibre_gram(mode)(None))[1][:, ::-1]
         factor = bases[mode] @ turn

@@ -55,7 +55,7 @@ def block_update(problem: Problem) -> BlockStep:
     def update(state: State, mode: int) -> State:
         mode = checks.index(mode, len(solvers))
         new, loss = problem.minimise(state, mode, solvers[mode])
-        state = problem.with_factor(state, mode, seal(new), loss)
+        state = problem.with_own_factor(state, mode, seal(new), loss)
         return state._replace(objective=loss + problem.penalty(state.factors)) if penalised else state
 
     return update

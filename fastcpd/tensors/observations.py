@@ -11,6 +11,8 @@ from fastcpd.tensors.labels import Labels, labels_of
 from fastcpd.tensors.storage import Origin, Storage, storage
 from fastcpd.tensors.weighted import WeightedDense, WeightedSparse
 
+_WIDEST_WEIGHTS = 1e4  # the largest over the median, in float32
+
 
 class Observations(NamedTuple):
     """Checked data.
@@ -24,7 +26,8 @@ class Observations(NamedTuple):
     stored : bool
         Whether the cells that a COO does not store are missing.
     hidden : ndarray or None
-        The cells that `observed` or `entry_weights` hid, as the packed bits of a dense mask.
+        The cells that `observed` or `entry_weights` hid, as the packed bits of a dense mask; or for a COO,
+        as rows of indices.
     labels : dict or None
     by_slice : bool
         Whether to give each slice a problem of its own even if no cell is missing.
@@ -40,6 +43,16 @@ class Observations(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         return isinstance(self.tensor, COO)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """To fit in. Beside a far heavier cell, float32 would lose the others of its slice."""
+        dtype = checks.working_dtype(self.tensor)
+        if dtype == checks.FLOAT32 and type(self.weights) is np.ndarray and self.weights.any():
+            sample = self.weights.flat[:: 1 + self.weights.size // 10_007]
+            if self.weights.max() > _WIDEST_WEIGHTS * np.median(sample[sample > 0] if sample.any() else np.inf):
+                return checks.FLOAT64
+        return dtype
 
     def with_unit_mode(self) -> "Observations":
         """The same with a last mode of length 1."""
@@ -174,5 +187,6 @@ def observe(tensor: Any, observed: Any = None, entry_weights: Any = None, origin
         if given is not None:
             values = tensor.values.copy()
             weights = _apply_weights(values, given, origin)
-            return Observations(COO._of_sorted(tensor._indices, values, tensor.shape), weights, stored, labels=labels)
+            hidden = np.transpose([column[given == 0] for column in tensor._indices]) if not given.all() else None
+            return Observations(COO._of_sorted(tensor._indices, values, tensor.shape), weights, stored, hidden, labels)
     return _of_dense(tensor, masked, observed, entry_weights, origin)._replace(labels=labels)
