@@ -20,9 +20,10 @@ def _within_boxes(problem: Problem, factors: Factors, scales: np.ndarray) -> np.
     """Scales on the way to these, as far as each component's boxes allow. In logarithms the penalty is convex."""
     if problem.constraints.conic.all():
         return scales
-    terms, extremes = problem.constraints.terms, np.array([(f.min(axis=0), f.max(axis=0)) for f in factors], float)
+    terms = problem.constraints.terms
+    lows, highs = np.array([(f.min(axis=0, initial=0), f.max(axis=0, initial=0)) for f in factors]).transpose(1, 0, 2)
     with np.errstate(divide="ignore", invalid="ignore"):
-        used = np.fmax(extremes[:, 0] / terms["lower"], extremes[:, 1] / terms["upper"]) * (1 + 4 * problem.eps)
+        used = np.fmax(lows / terms["lower"], highs / terms["upper"]) * (1 + 4 * problem.eps)
         shares = np.where((scales > 1) & (used > 0), -np.log(used) / np.log(scales), 1)
     return scales ** np.clip(shares.min(axis=0), 0, 1)
 
