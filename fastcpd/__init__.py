@@ -37,7 +37,7 @@ from fastcpd.models import CPModel, TuckerModel
 from fastcpd.precompile import warmup
 from fastcpd.tensors.coo import COO
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "COO",

@@ -15,7 +15,7 @@ from fastcpd.tensors.coo import COO
 def warmup() -> None:
     """Compile the kernels for contiguous and sparse data, in float32 and float64, into Numba's disk cache.
 
-    Run it once when building a container or starting a worker, so that no later call waits.
+    Run it once when building a container or starting a worker, so that plain fits need not wait.
     """
     for dtype in (np.float64, np.float32):
         tensor = np.arange(32**3, dtype=dtype).reshape(32, 32, 32)

@@ -12,12 +12,12 @@ from fastcpd import checks
 from fastcpd.algebra import contractions, unfolding
 from fastcpd.compat.handover import instead_of, is_small, require, require_plain
 from fastcpd.runtime.blas import serial_blas
+from fastcpd.solvers.contraction_tree import sparse_product
 from fastcpd.tensors.coo import COO, as_tensor
+from fastcpd.tensors.sparse import Sparse
 from fastcpd.tensors.storage import storage
 
 __all__ = ["accelerate"]
-
-_COLUMNS = 64  # of a sparse Tucker product that are made at once
 
 
 def accelerate(tensor: Any) -> Any:
@@ -147,20 +147,12 @@ class AcceleratedSptensor(pyttb.sptensor):
 
     @instead_of(pyttb.sptensor.ttm)
     def ttm(self, matrices: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:
-        """Along all modes but one, it is an MTTKRP with a column for each combination of the matrices' rows."""
+        """Ours along all modes but one, which is what `tucker_als` asks for."""
         chosen = _by_mode(self.ndims, matrices, dims, exclude_dims)
         coo = self._operand(*chosen.values())
         (mode,) = set(range(self.ndims)) - set(chosen)
-        factors = {other: matrix if transpose else matrix.T for other, matrix in chosen.items()}
-        ranks = [factor.shape[1] for factor in factors.values()]
-        combinations = np.indices(ranks).reshape(len(ranks), -1)
-        rows = np.empty((self.shape[mode], math.prod(ranks)), checks.working_dtype(coo, *factors.values()))
-        for start in range(0, rows.shape[1], _COLUMNS):
-            piece = slice(start, start + _COLUMNS)
-            picked = {
-                other: factors[other].take(columns, 1)
-                for other, columns in zip(factors, combinations[:, piece], strict=True)
-            }
-            contractions.mttkrp(coo, [picked.get(other) for other in range(self.ndims)], mode, out=rows[:, piece])
-        data = np.asfortranarray(np.moveaxis(rows.reshape(-1, *ranks), 0, mode))
-        return AcceleratedTensor.holding(data, data.shape)
+        dtype = checks.working_dtype(coo, *chosen.values())
+        bases = {other: (matrix if transpose else matrix.T).astype(dtype) for other, matrix in chosen.items()}
+        require(all(len(basis) == self.shape[other] and basis.size for other, basis in bases.items()))
+        data = sparse_product(Sparse(coo, dtype), [bases.get(other) for other in range(self.ndims)], mode)
+        return AcceleratedTensor.holding(np.asfortranarray(data), data.shape)

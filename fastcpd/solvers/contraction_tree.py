@@ -49,7 +49,7 @@ class ContractionTree:
     def all_but(self, bases: Bases, mode: int) -> Dense:
         """The product over every other mode that has a basis."""
         if isinstance(self._tensor, Sparse):
-            return as_dense(_sparse_product(self._tensor, bases, mode))
+            return as_dense(sparse_product(self._tensor, bases, mode))
         moving = [other for other in (*range(mode + 1, len(bases)), *range(mode)) if bases[other] is not None]
         if not moving:
             return self._tensor
@@ -79,11 +79,15 @@ class ContractionTree:
 
 
 def _columns(basis: np.ndarray | None, length: int, chosen: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return (np.arange(length)[:, None] == chosen).astype(dtype) if basis is None else basis.take(chosen, axis=1)
+    return (
+        (np.arange(length)[:, None] == chosen).astype(dtype)
+        if basis is None
+        else np.ascontiguousarray(basis[:, chosen])
+    )
 
 
-def _sparse_product(tensor: Sparse, bases: Bases, mode: int) -> np.ndarray:
-    """An MTTKRP with a column for each combination of the other bases' columns."""
+def sparse_product(tensor: Sparse, bases: Bases, mode: int) -> np.ndarray:
+    """Along every mode but one: an MTTKRP with a column for each combination of the other matrices' columns."""
     shape, dtype = tensor.shape, tensor.dtype
     sizes = [1 if m == mode else shape[m] if basis is None else basis.shape[1] for m, basis in enumerate(bases)]
     checks.fits_in_memory(3 * shape[mode] * math.prod(sizes) * dtype.itemsize, f"the update of mode {mode}")
