@@ -87,7 +87,7 @@ def _columns(basis: np.ndarray | None, length: int, chosen: np.ndarray, dtype: n
 
 
 def sparse_product(tensor: Sparse, bases: Bases, mode: int) -> np.ndarray:
-    """Along every mode but one: an MTTKRP with a column for each combination of the other matrices' columns."""
+    """Along all modes but one: an MTTKRP with a column for each combination of the other bases' columns."""
     shape, dtype = tensor.shape, tensor.dtype
     sizes = [1 if m == mode else shape[m] if basis is None else basis.shape[1] for m, basis in enumerate(bases)]
     checks.fits_in_memory(3 * shape[mode] * math.prod(sizes) * dtype.itemsize, f"the update of mode {mode}")
