@@ -129,3 +129,28 @@ def test_to_xarray(fit):
     assert fc.to_xarray(fc.cp(table(X), 1)).who.values.tolist() == list("abcdef")
     taken = fc.to_xarray(fc.cp(X.rename(who="component", nm="weights"), 2))
     assert (taken.component_factor.dims, taken.weights_.dims) == (("component", "component_"), ("component_",))
+
+
+@pytest.mark.parametrize(
+    ("index", "second"),
+    [
+        (pd.date_range("2020-01-01", periods=5, tz="Asia/Tokyo"), "2020-01-02 00:00"),
+        (pd.period_range("2020-01", periods=5, freq="M"), "2020-02"),
+        (pd.interval_range(0, 5), 1.5),
+    ],
+    ids=["zoned", "periods", "intervals"],
+)
+def test_pandas_indexes_come_back_as_they_were_given(index, second, tmp_path):
+    fc.save(tmp_path / "fit.npz", fit := fc.cp(X.assign_coords(day=index), 2))
+    for each in fit, fc.load(tmp_path / "fit.npz"):
+        assert list(map(str, each.labels["day"])) == list(map(str, index))
+        factor = fc.to_xarray(each).day_factor
+        assert factor.indexes["day"].dtype == index.dtype
+        assert factor.sel(day=second).values.tolist() == fit.model.factors[1][1].tolist()
+
+
+def test_a_label_may_be_pandas_na():
+    x = X.assign_coords(who=pd.array(["a", None, "c", "d", "e", "f"], "string"))
+    fit = fc.cp(x, 2)
+    expected = np.square(X.values - full(fit.model)).sum(axis=(1, 2))
+    np.testing.assert_allclose(fc.outliers(fit, shuffled(x)).residual, expected)

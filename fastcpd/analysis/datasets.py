@@ -2,9 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from fastcpd.extras import optional
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.models import CPModel
+
+
+def _index(labels: np.ndarray) -> Any:
+    """Zoned times, periods and intervals as pandas' index of that kind, which selects and aligns as the data's does."""
+    if labels.dtype != object:
+        return labels
+    index = optional("pandas", "xarray", "to_xarray").Index(labels.tolist(), tupleize_cols=False)
+    return index if index.inferred_type in ("datetime64", "period", "interval") else labels
 
 
 def to_xarray(fit: Result) -> Any:
@@ -27,8 +37,9 @@ def to_xarray(fit: Result) -> Any:
 
     inner = [unused("component" if is_cp else f"{name}_component") for name in dimensions]
     variables: dict[str, Any] = {unused("weights" if is_cp else "core"): (inner[: first.ndim], first)}
-    coords: dict[Any, Any] = {name: ([name], labels) for name, labels in dimensions.items() if labels is not None}
+    coords = {name: ([name], _index(labels)) for name, labels in dimensions.items() if labels is not None}
     for name, component, factor in zip(dimensions, inner, factors, strict=True):
-        variables[unused(f"{name}_factor")], coords[component] = ([name, component], factor), range(factor.shape[1])
+        variables[unused(f"{name}_factor")] = [name, component], factor
+        coords[component] = [component], np.arange(factor.shape[1])
     attrs = {field: getattr(fit, field) for field in ("rel_error", "objective", "n_iter", "stop_reason")}
     return xarray.Dataset(variables, coords, attrs | {"loss": fit.setting.loss}).copy(deep=True)

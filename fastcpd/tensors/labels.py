@@ -17,13 +17,18 @@ def is_data_array(value: Any) -> bool:
     return hasattr(value, "dims") and hasattr(value, "coords") and hasattr(value, "shape")
 
 
+def _coordinate(array: Any) -> np.ndarray:
+    """Times keep their zone, which `datetime64` would drop."""
+    return np.array(array.to_index() if hasattr(array.dtype, "tz") else array)
+
+
 def labels_of(tensor: Any) -> Labels | None:
     """Those of a `DataArray`, or of a COO from a table."""
     if not is_data_array(tensor):
         return tensor.labels if isinstance(tensor, COO) else None  # type: ignore[return-value]
     if len(set(tensor.dims)) < len(tensor.dims):
         raise ValueError(f"each dimension needs a name of its own, but they are {list(tensor.dims)}")
-    return {name: np.array(tensor[name]) if name in tensor.coords else None for name in tensor.dims}
+    return {name: _coordinate(tensor[name]) if name in tensor.coords else None for name in tensor.dims}
 
 
 def with_labels(coo: COO, labels: Any) -> COO:
@@ -32,9 +37,15 @@ def with_labels(coo: COO, labels: Any) -> COO:
     return coo
 
 
+def is_blank(label: Any) -> bool:
+    """Whether it is None, NaN, NaT or pandas' NA, which is neither equal nor unequal to itself."""
+    same = label == label
+    return label is None or not (isinstance(same, bool | np.bool_) and same)
+
+
 def _keys(labels: np.ndarray) -> list[Any]:
     """Values that are equal where labels are: across dtypes and units of time, and from NaN to NaN."""
-    return [label if label == label else None for label in (labels if labels.dtype.kind in "mM" else labels.tolist())]
+    return [None if is_blank(label) else label for label in (labels if labels.dtype.kind in "mM" else labels.tolist())]
 
 
 def _listed(keys: Sequence[Any]) -> str:
