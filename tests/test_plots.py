@@ -1,4 +1,5 @@
 import datetime
+import itertools
 import sys
 from unittest import mock
 
@@ -12,6 +13,7 @@ from matplotlib.text import Text
 from support import planted, python_output
 
 import fastcpd as fc
+from fastcpd.analysis.influence import Outliers
 
 matplotlib.use("agg")
 NAMES = ["$a$", r"$\bad{$", "_under", "5% & <b>", "two\nlines", "x" * 200]
@@ -136,3 +138,40 @@ def test_a_missing_extra_gives_its_install_command(module, call, extra, monkeypa
 def test_importing_fastcpd_imports_no_extra():
     code = "import sys, fastcpd; print({'matplotlib', 'pandas', 'scipy.optimize', 'xarray'} & set(sys.modules))"
     assert python_output("-c", code) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("leverage", "residual"),
+    [([0] * 6, [0] * 6), ([0.25] * 8, [0] * 8), ([0.1] * 10, np.linspace(1, 1.1, 10)), ([0.8] * 6, [9, 0, 0, 0, 0, 0])],
+    ids=["zero data", "exact fit", "no outlier", "along the edge"],
+)
+def test_crowded_names_stay_apart_and_inside_the_axes(leverage, residual):
+    figure = fc.plot.outliers(Outliers(np.array(leverage, float), np.array(residual, float), "who", np.arange(10)))
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    boxes = [Text.get_window_extent(name) for name in axes.texts]
+    assert len(boxes) == 6
+    assert all(axes.bbox.contains(*box.min) and axes.bbox.contains(*box.max) for box in boxes)
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def test_residuals_that_overflow_are_refused():
+    x = 1e200 * X
+    with pytest.raises(ValueError, match="rescale"):
+        fc.plot.outliers(fc.cp(x, 2), x)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.PeriodIndex(["2020-03", None, "2020-04", "2020-01", "2020-02"], freq="M"),
+        pd.DatetimeIndex(["2020-03", None, "2020-04", "2020-01", "2020-02"], tz="Asia/Tokyo"),
+        pd.Index([3, None, 4, 1, 2], dtype="Int64"),
+    ],
+    ids=["periods", "zoned", "nullable"],
+)
+def test_a_line_leaves_out_blank_labels(index):
+    fit = fc.cp(X.assign_coords(day=index), 2)
+    figure = fc.plot.components(fit)
+    figure.draw_without_rendering()
+    assert figure.axes[1].lines[0].get_ydata().tolist() == fit.model.factors[1][[3, 4, 0, 2], 0].tolist()

@@ -1,6 +1,5 @@
 """Figures that tell how far to trust a fit."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from fastcpd.analysis.rank_scan import RankScan
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.plot.canvas import PLAIN, grid, text, whole_ticks
 
-_LINE = 0.05  # the height of a line of text, as a share of the highest residual
+_LINE = 0.05  # the height of a line of text, as a share of the axes
 _GUIDE: dict[str, Any] = {"color": "0.6", "linestyle": ":", "linewidth": 1, "zorder": 0}
 
 
@@ -76,6 +75,15 @@ def rank_scan(scan: RankScan) -> Any:
     return figure
 
 
+def _free_line(height: float, taken: list[float]) -> int:
+    """How many lines up the nearest one is that lies inside the axes and has no name yet, or 0 if none is left."""
+    for line in sorted(range(-round(1 / _LINE), round(1 / _LINE)), key=abs):
+        y = height + line * _LINE
+        if _LINE / 2 < y < 1 - _LINE / 2 and all(abs(y - other) > 0.9 * _LINE for other in taken):
+            return line
+    return 0
+
+
 def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = None, top: int = 6) -> Any:
     """A figure of each slice's residual against its leverage, with the `top` that stand out most named.
 
@@ -88,32 +96,33 @@ def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = N
             f"plot.outliers takes the result of outliers, or a fit and its tensor, not {type(found).__name__}"
         )
     top, points = checks.integer(top, "top", 0), np.stack([found.leverage, found.residual], axis=1)
+    if not np.isfinite(points).all():
+        raise ValueError("the residuals are too large to draw; rescale the tensor")
     figure, ((axes,),) = grid(1, 1, (6.4, 4.4))
-    means, spans = points.mean(axis=0), np.where(points.max(axis=0) > 0, points.max(axis=0), 1)
+    means = (points / len(points)).sum(axis=0)
+    guides = min(2 * means[0], 1), 2 * means[1]
     axes.scatter(*points.T, s=18, alpha=0.7, linewidths=0, rasterized=len(points) > 2000)
-    axes.axvline(min(2 * means[0], 1), **_GUIDE)
-    axes.axhline(2 * means[1], **_GUIDE)
+    axes.axvline(guides[0], **_GUIDE)
+    axes.axhline(guides[1], **_GUIDE)
+    right, highest = (reach or 1 for reach in np.maximum(points.max(axis=0), guides))
+    axes.set(xlim=(-0.07 * right, 1.07 * right), ylim=(-0.07 * highest, 1.07 * highest))
     named: list[np.ndarray] = []
     for row in np.argsort(-(points / np.where(means > 0, means, 1)).max(axis=1), kind="stable")[:top]:
-        place = points[row] / spans
+        place = axes.transLimits.transform(points[row])
         side = -1 if place[0] > 0.7 else 1
-        near = [other[1] for other in named if abs(other[0] - place[0]) < 0.4]
-        # The nearest line that no neighbour's name has taken.
-        lines = (step * sign for step in itertools.count() for sign in (-1, 1))
-        line = next(line for line in lines if all(abs(place[1] + line * _LINE - y) > 0.9 * _LINE for y in near))
+        line = _free_line(place[1], [other[1] for other in named if abs(other[0] - place[0]) < 0.4])
         at = place + np.array([side * (0.05 if line else 0.02), line * _LINE])
         axes.annotate(
             text(found.labels[row]),
             points[row],
-            at * spans,
+            at,
+            textcoords="axes fraction",
             ha="left" if side > 0 else "right",
             va="center",
             arrowprops={"arrowstyle": "-", "color": "0.7", "relpos": (side < 0, 0.5)} if line else None,
             **PLAIN,
         )
         named.append(at)
-    axes.update_datalim([(0, 0)])
-    axes.margins(0.07)
     axes.set(xlabel="leverage", ylabel="residual sum of squares")
     axes.set_title(text(found.name, 60), **PLAIN)
     return figure

@@ -12,16 +12,24 @@ from fastcpd.extras import optional
 from fastcpd.fitting.results import Result
 from fastcpd.models import CPModel, as_model
 from fastcpd.plot.canvas import PLAIN, grid, text
+from fastcpd.tensors.labels import is_blank
 
 _MARKED = 30  # points up to which a line shows each
 _MOST_ROWS = 20
 _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
+def _placed(labels: np.ndarray) -> np.ndarray:
+    """Which labels have a place on a scale."""
+    return ~np.array(list(map(is_blank, labels))) if labels.dtype == object else labels == labels
+
+
 def _as_scale(labels: np.ndarray) -> np.ndarray | None:
-    """Numbers or times to draw a line over, or None for categories."""
+    """The numbers or times to draw a line over, blank ones left out, or None for categories."""
+    if not len(labels := labels[_placed(labels)]):
+        return None
     if labels.dtype == object:
-        if hasattr(labels[0], "to_timestamp"):  # pandas' periods
+        if all(hasattr(label, "to_timestamp") for label in labels):  # pandas' periods
             labels = np.array([label.to_timestamp() for label in labels])
         if all(isinstance(label, datetime.date) for label in labels):
             return labels
@@ -33,7 +41,7 @@ def _as_scale(labels: np.ndarray) -> np.ndarray | None:
 def _in_time_units(spans: np.ndarray) -> tuple[np.ndarray, str]:
     """Durations in the longest unit of which they reach two."""
     seconds = spans / np.timedelta64(1, "s")
-    unit = next((unit for unit, length in _SECONDS.items() if np.nanmax(np.abs(seconds)) >= 2 * length), "seconds")
+    unit = next((unit for unit, length in _SECONDS.items() if np.abs(seconds).max() >= 2 * length), "seconds")
     return seconds / _SECONDS[unit], unit
 
 
@@ -61,7 +69,7 @@ def _bars(axes: Any, labels: np.ndarray, column: np.ndarray, colour: str, top: i
 def _draw_mode(
     panels: dict[int, Any], name: Hashable, labels: np.ndarray, scale: np.ndarray | None, factor: np.ndarray, top: int
 ) -> None:
-    title = text(name, 40)
+    title, factor = text(name, 40), factor if scale is None else factor[_placed(labels)]
     if scale is not None and scale.dtype.kind == "m":
         scale, unit = _in_time_units(scale)
         title += f" ({unit})"
