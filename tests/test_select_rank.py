@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from support import full, peak_bytes, planted
 from tqdm.auto import tqdm
 
 import fastcpd as fc
+from fastcpd.analysis import rank_scan
 from fastcpd.analysis.holdout import hold_out, losses
 from fastcpd.tensors.observations import observe
 
@@ -174,3 +177,15 @@ def test_there_is_one_bar(capsys, monkeypatch):
 def test_bad_input(ranks, options, error, words):
     with pytest.raises(error, match=words):
         fc.select_rank(X, ranks, **options)
+
+
+def test_the_fit_that_tests_for_noise_obeys_the_callback_and_the_time_limit():
+    def at_rank_4(state):
+        return len(state.model.weights) == 4
+
+    assert fc.select_rank(X, [2, 3]).doubts == ()
+    with pytest.warns(fc.WeakEvidenceWarning, match="rank 4 was not tried"):
+        fc.select_rank(X, [2, 3], callback=at_rank_4)
+    with mock.patch.object(rank_scan, "cp", wraps=fc.cp, __kwdefaults__=fc.cp.__kwdefaults__) as cp:
+        fc.select_rank(X, [2, 3], max_time=1e4)
+    assert max(call.kwargs["max_time"] for call in cp.call_args_list if call.args[1] == 4) < 1e4

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.analysis.consistency import core_consistency
-from fastcpd.analysis.heats import blind, raced, ranked
+from fastcpd.analysis.heats import Fitter, blind, raced, ranked
 from fastcpd.analysis.holdout import hold_out, losses
 from fastcpd.analysis.matching import cosine_products, cp_model, match, unit_columns
 from fastcpd.analysis.rank_rule import EXACT, ROW, Evidence, noise_gain
@@ -100,7 +100,9 @@ def _known_cells(data: Observations) -> float:
     return math.prod(stored.shape) if stored.complete else cast(Incomplete, stored).unweighted().coverage[0].sum()
 
 
-def _leaves_noise(data: Observations, fits: dict[int, CPResult], rng: np.random.Generator, rank: int) -> bool:
+def _leaves_noise(
+    fitter: Fitter, data: Observations, fits: dict[int, CPResult], rng: np.random.Generator, rank: int
+) -> bool:
     """Whether one more component gains no more than it would from white noise."""
     fit, larger = fits[rank], fits.get(rank + 1)
     if fit.rel_error**2 < EXACT:
@@ -112,8 +114,9 @@ def _leaves_noise(data: Observations, fits: dict[int, CPResult], rng: np.random.
             np.append(weights, 1e-3 * np.abs(weights).max()),
             list(map(np.hstack, zip(factors, columns, strict=True))),
         )
-        with _ignoring(ConvergenceWarning, DegeneracyWarning, UnobservedWarning):
-            larger = cp(data, rank + 1, init=start, tol=1e-7, max_iter=100, progress=False)
+        larger = fitter(data, rank + 1, constraints=None, init=start, tol=1e-7, max_iter=100)
+        if larger.stop_reason in ("max_time", "callback"):  # it might have gained more
+            return False
     if larger is None:
         return False
     before, after = (each.rel_error**2 if data.weights is None else each.objective for each in (fit, larger))
@@ -190,7 +193,7 @@ def select_rank(
                     draw(done, f"rank {rank}, sweep {state.n_iter}")
                 return callback and callback(state)
 
-            time = max(0, seconds - clock.working) / (2 * len(ranks) - done)
+            time = max(0, seconds - clock.working) / max(1, 2 * len(ranks) - done)
             watched = watch if draw and (callback is None or callable(callback)) else callback  # `cp` checks it
             with _ignoring(
                 ConvergenceWarning, DegeneracyWarning, *[UnobservedWarning] * (done > 0 or "n_starts" not in changes)
@@ -210,14 +213,14 @@ def select_rank(
             (rank, fit.rel_error, math.sqrt(max(loss.sum(), 0)), *_diagnostics(data, fit), fit.converged)
             for (rank, fit), loss in zip(fits.items(), held_losses, strict=True)
         ]
+        table = np.array(rows, ROW).view(np.recarray)
+        leaves_noise = functools.cache(functools.partial(_leaves_noise, fitter, data, fits, generator))
+        evidence = Evidence(
+            table, np.array(held_losses), leaves_noise, options.get("loss") == "poisson", len(data.tensor.shape) == 2
+        )
+        row, reason = evidence.choice()
+        rank, doubts = ranks[row], tuple(evidence.doubts(row))
 
-    table = np.array(rows, ROW).view(np.recarray)
-    leaves_noise = functools.cache(functools.partial(_leaves_noise, data, fits, generator))
-    evidence = Evidence(
-        table, np.array(held_losses), leaves_noise, options.get("loss") == "poisson", len(data.tensor.shape) == 2
-    )
-    row, reason = evidence.choice()
-    rank, doubts = ranks[row], tuple(evidence.doubts(row))
     if doubts:
         warnings.warn(f"the evidence for rank {rank} is weak: {'; '.join(doubts)}", WeakEvidenceWarning, stacklevel=2)
     return RankScan(rank, table, fits, reason, doubts)
