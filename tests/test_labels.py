@@ -4,6 +4,7 @@ import dask.array
 import numpy as np
 import pandas as pd
 import pytest
+import sparse
 import xarray as xr
 from support import full, planted
 
@@ -153,4 +154,13 @@ def test_a_label_may_be_pandas_na():
     x = X.assign_coords(who=pd.array(["a", None, "c", "d", "e", "f"], "string"))
     fit = fc.cp(x, 2)
     expected = np.square(X.values - full(fit.model)).sum(axis=(1, 2))
+    np.testing.assert_allclose(fc.outliers(fit, shuffled(x)).residual, expected)
+
+
+def test_a_data_array_may_hold_a_sparse_array():
+    dense = X.where(KNOWN, 0)
+    x = dense.copy(data=sparse.COO(dense.values))
+    fit = fc.cp(x, 2, observed="stored")
+    assert list(fit.labels["who"]) == COORDS["who"]
+    expected = np.square(KNOWN.values * (X.values - full(fit.model))).sum(axis=(1, 2))
     np.testing.assert_allclose(fc.outliers(fit, shuffled(x)).residual, expected)
