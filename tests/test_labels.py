@@ -164,3 +164,12 @@ def test_a_data_array_may_hold_a_sparse_array():
     assert list(fit.labels["who"]) == COORDS["who"]
     expected = np.square(KNOWN.values * (X.values - full(fit.model))).sum(axis=(1, 2))
     np.testing.assert_allclose(fc.outliers(fit, shuffled(x)).residual, expected)
+
+
+def test_a_sparse_data_array_stays_sparse():
+    values = np.where(np.eye(4, 3), 0, np.outer([1.0, 2, 3, 4], [1, 2, 3]))
+    values[3, 2] = np.nan
+    given = xr.DataArray(sparse.COO(values), dims=["a", "b"])
+    fit = fc.cp(given, 1)
+    np.testing.assert_allclose(fc.impute(fit, given).data.todense(), fc.impute(fit, values))
+    np.testing.assert_allclose(fc.mttkrp(given, fit.model.factors, 0), fc.mttkrp(values, fit.model.factors, 0))

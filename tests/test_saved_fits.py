@@ -5,9 +5,11 @@ import fractions
 import json
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import sparse
 import xarray as xr
 from support import full, planted
 
@@ -205,3 +207,13 @@ def test_the_command_saves(path, capsys):
         out, err = capsys.readouterr()
         assert (out, err.count("\n"), words in err) == ("", 1, True)
     np.testing.assert_array_equal(np.load(source), X)
+
+
+def test_the_zeros_of_sparse_dask_weights_are_kept(tmp_path):
+    values = planted((6, 5, 4), 2, noise=0.1)
+    entries = sparse.COO(values)
+    weights = sparse.COO(entries.coords, (np.arange(entries.nnz) % 7 > 0) * 1.0, entries.shape, prune=False)
+    tensor = da.from_array(entries, (3, 5, 4))
+    fit = fc.cp(tensor, 2, entry_weights=da.from_array(weights, -1), max_iter=3, tol=0)
+    fc.save(tmp_path / "fit", fit)
+    assert fc.outliers(fc.load(tmp_path / "fit"), tensor).residual.sum() == pytest.approx(fit.objective)

@@ -1,3 +1,5 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -189,3 +191,10 @@ def test_the_fit_that_tests_for_noise_obeys_the_callback_and_the_time_limit():
     with mock.patch.object(rank_scan, "cp", wraps=fc.cp, __kwdefaults__=fc.cp.__kwdefaults__) as cp:
         fc.select_rank(X, [2, 3], max_time=1e4)
     assert max(call.kwargs["max_time"] for call in cp.call_args_list if call.args[1] == 4) < 1e4
+
+
+def test_scans_in_threads_leave_the_warning_filters_alone():
+    tensor, before = planted((12, 11, 10), 2, noise=0.05, signed=True), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda seed: fc.select_rank(tensor, [1, 2, 3], rng=seed).rank, range(8))) == {2}
+    assert [entry for entry in warnings.filters if entry not in before and issubclass(entry[2], UserWarning)] == []

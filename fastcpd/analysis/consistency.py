@@ -12,15 +12,16 @@ from fastcpd.algebra.products import identity_tensor
 from fastcpd.analysis.matching import cp_model, unit_columns
 from fastcpd.fitting.alignment import check_shape, fitted_data
 from fastcpd.fitting.results import Result
+from fastcpd.solvers.contraction_tree import sparse_columns
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import model_tiles, ranges
+from fastcpd.tensors.dense import model_tiles
 from fastcpd.tensors.intake import sum_of_parts, take_in
 from fastcpd.tensors.observations import Observations
-from fastcpd.tensors.storage import refuse_infinity, storage
+from fastcpd.tensors.sparse import Sparse
+from fastcpd.tensors.storage import refuse_infinity
 
 Matrices = list[np.ndarray]
 _DEPENDENT = 1e-14  # singular values below this share of the largest are rounding
-_TABLE = 1 << 22  # elements in the factors of one sparse product
 
 
 def _dense_core(tensor: np.ndarray, factors: Matrices, duals: Matrices) -> np.ndarray:
@@ -34,14 +35,9 @@ def _dense_core(tensor: np.ndarray, factors: Matrices, duals: Matrices) -> np.nd
 
 
 def _sparse_product(tensor: COO, duals: Matrices) -> np.ndarray:
-    """The tensor times every transposed dual. Each fibre of that comes from one column of an MTTKRP."""
-    rank, order, stored = duals[0].shape[1], len(duals), storage(tensor, checks.FLOAT64)
-    fibres = np.empty((rank, rank ** (order - 1)))
-    for some in ranges(fibres.shape[1], max(rank, min(256, _TABLE // sum(tensor.shape)))):
-        columns = np.unravel_index(np.arange(some.start, some.stop), [rank] * (order - 1))
-        picked = [dual.take(chosen, axis=1) for dual, chosen in zip(duals[1:], columns, strict=True)]
-        fibres[:, some] = duals[0].T @ stored.mttkrp([picked[0], *picked], 0)[:, : some.stop - some.start]
-    return fibres.reshape([rank] * order)
+    """The tensor times every transposed dual."""
+    pieces = sparse_columns(Sparse(tensor, checks.FLOAT64), duals, 0)
+    return np.hstack([duals[0].T @ columns for _, columns in pieces]).reshape([duals[0].shape[1]] * len(duals))
 
 
 def _sparse_core(tensor: COO, stored: bool, factors: Matrices, duals: Matrices) -> np.ndarray:

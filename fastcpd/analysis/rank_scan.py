@@ -1,10 +1,9 @@
 """`select_rank`: fit several ranks, and gather the evidence on each."""
 
-import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -16,7 +15,7 @@ from fastcpd.analysis.heats import Fitter, blind, raced, ranked
 from fastcpd.analysis.holdout import hold_out, losses
 from fastcpd.analysis.matching import cosine_products, cp_model, match, unit_columns
 from fastcpd.analysis.rank_rule import EXACT, ROW, Evidence, noise_gain
-from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning
+from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning, silenced
 from fastcpd.fitting.decompose import cp
 from fastcpd.fitting.driving import Progress
 from fastcpd.fitting.progress_bar import lazy_bar
@@ -85,14 +84,6 @@ def _inits(init: Any, ranks: list[int]) -> dict[int, Any]:
     if (rank := len(cp_model(init, "init").weights)) not in ranks:
         raise ValueError(f"init has rank {rank}, which is not among the ranks {ranks}")
     return dict.fromkeys(ranks, "auto") | {rank: init}
-
-
-@contextlib.contextmanager
-def _ignoring(*categories: type[Warning]) -> Iterator[None]:
-    with warnings.catch_warnings():
-        for category in categories:
-            warnings.simplefilter("ignore", category)
-        yield
 
 
 def _known_cells(data: Observations) -> float:
@@ -195,7 +186,7 @@ def select_rank(
 
             time = max(0, seconds - clock.working) / max(1, 2 * len(ranks) - done)
             watched = watch if draw and (callback is None or callable(callback)) else callback  # `cp` checks it
-            with _ignoring(
+            with silenced(
                 ConvergenceWarning, DegeneracyWarning, *[UnobservedWarning] * (done > 0 or "n_starts" not in changes)
             ):
                 return cp(data, rank, **(options | changes), max_time=time, callback=watched, progress=False)

@@ -1,7 +1,9 @@
 """Warnings about a fit that should not be taken at face value."""
 
+import contextlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from fastcpd.solvers.objective import Objective
 
 CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
 _NAMED = 8
+_silenced: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", default=())
 
 
 class ConvergenceWarning(UserWarning):
@@ -25,6 +28,21 @@ class DegeneracyWarning(UserWarning):
 
 class UnobservedWarning(UserWarning):
     """A slice has no known cell, so the data say nothing of its row of the factor."""
+
+
+@contextlib.contextmanager
+def silenced(*categories: type[Warning]) -> Iterator[None]:
+    """Hold back these warnings, in this thread alone. `warnings.catch_warnings` is not safe among threads."""
+    token = _silenced.set(categories)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
+
+
+def _warn(message: str, category: type[Warning]) -> None:
+    if category not in _silenced.get():
+        warnings.warn(message, category, stacklevel=4)
 
 
 def refuse_unobserved(problem: Objective) -> None:
@@ -43,14 +61,14 @@ def warn_if_unobserved(problem: Objective, modes: Iterable[int]) -> None:
     ]
     if named:
         message = f"nothing is observed in {'; '.join(named)}, so those rows of the factors are not fitted to data"
-        warnings.warn(message, UnobservedWarning, stacklevel=3)
+        _warn(message, UnobservedWarning)
 
 
 def warn_if_unfinished(fit: Result, tol: float) -> None:
     """Warn that the sweeps ran out, unless the caller asked for a fixed number."""
     if fit.stop_reason == "max_iter" and tol and fit.n_iter:
         message = f"the fit did not converge in {fit.n_iter} sweeps; raise max_iter or tol"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        _warn(message, ConvergenceWarning)
 
 
 def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
@@ -70,4 +88,4 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
             f"the fit is degenerate: components {named} cancel each other and should not be interpreted; "
             "try a lower rank or NonNegative()"
         )
-        warnings.warn(message, DegeneracyWarning, stacklevel=3)
+        _warn(message, DegeneracyWarning)

@@ -11,7 +11,7 @@ from fastcpd.fitting.alignment import fitted_data
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.models import CPModel, TuckerModel, is_long_identity
 from fastcpd.output import write_result
-from fastcpd.tensors.coo import COO
+from fastcpd.tensors.coo import COO, to_pydata
 from fastcpd.tensors.dense import model_tiles
 from fastcpd.tensors.intake import joined_parts
 from fastcpd.tensors.labels import is_data_array, with_labels
@@ -69,4 +69,6 @@ def impute(fit: Result, tensor: Any, *, observed: Any = None, out: np.ndarray | 
     data, alignment = fitted_data(any_fit(fit), tensor, observed)
     model = alignment.model(fit.model)
     filled = joined_parts(data, functools.partial(_filled, type(model), model[0]), model.factors, out)
-    return tensor.copy(data=filled) if is_data_array(tensor) else filled
+    if is_data_array(tensor):
+        return tensor.copy(data=to_pydata(filled) if isinstance(filled, COO) else filled)
+    return filled

@@ -19,7 +19,7 @@ from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResu
 from fastcpd.io.files import DAMAGE, checked_path, replacing
 from fastcpd.io.records import decoded, encoded
 from fastcpd.models import CPModel, TuckerModel, as_model, identity, is_long_identity
-from fastcpd.tensors.coo import has_sparse_chunks
+from fastcpd.tensors.coo import as_coo, has_sparse_chunks
 from fastcpd.tensors.intake import Masks
 from fastcpd.tensors.observations import check_broadcasts
 
@@ -50,10 +50,14 @@ def _hidden_bits(fit: Result) -> list[Any] | None:
     """
     if not isinstance(fit.setting.hidden, Masks):
         return None if fit.setting.hidden is None else [list(fit.shape), fit.setting.hidden]
-    if not (masks := [mask for mask in fit.setting.hidden if mask is not None and not has_sparse_chunks(mask)]):
-        return None
+    masks = [mask for mask in fit.setting.hidden if mask is not None]
+    if len(masks) == 1 and has_sparse_chunks(masks[0]) and fit.setting.hidden.observed is None:
+        weights: Any = as_coo(masks[0])
+        return [list(fit.shape), weights.coords[weights.values == 0]]
     checks.fits_in_memory(3 * math.prod(np.broadcast_shapes(*map(np.shape, masks))), "saving the fit's mask")
-    known = functools.reduce(operator.and_, (mask != 0 for mask in masks))
+    known = functools.reduce(
+        operator.and_, ((np.asarray(as_coo(m)) if has_sparse_chunks(m) else m) != 0 for m in masks)
+    )
     return [list(known.shape), np.packbits(np.asarray(~known))]
 
 

@@ -1,7 +1,7 @@
 """A tensor multiplied by the transposes of all Tucker factors but one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -86,14 +86,27 @@ def _columns(basis: np.ndarray | None, length: int, chosen: np.ndarray, dtype: n
     )
 
 
+def _widths(shape: tuple[int, ...], bases: Bases, mode: int) -> list[int]:
+    return [shape[other] if basis is None else basis.shape[1] for other, basis in enumerate(bases) if other != mode]
+
+
+def sparse_columns(tensor: Sparse, bases: Bases, mode: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """The unfolding, in C order, of the product along all modes but one, a few columns at a time.
+
+    They are an MTTKRP with a column for each combination of the other bases' columns.
+    """
+    widths, others = _widths(tensor.shape, bases, mode), [other for other in range(len(bases)) if other != mode]
+    for some in ranges(math.prod(widths), _COLUMNS):
+        chosen = zip(others, np.unravel_index(np.arange(some.start, some.stop), widths), strict=True)
+        factors = [_columns(bases[other], tensor.shape[other], columns, tensor.dtype) for other, columns in chosen]
+        yield some, tensor.mttkrp([*factors[:mode], factors[0], *factors[mode:]], mode)[:, : some.stop - some.start]
+
+
 def sparse_product(tensor: Sparse, bases: Bases, mode: int) -> np.ndarray:
-    """Along all modes but one: an MTTKRP with a column for each combination of the other bases' columns."""
-    shape, dtype = tensor.shape, tensor.dtype
-    sizes = [1 if m == mode else shape[m] if basis is None else basis.shape[1] for m, basis in enumerate(bases)]
-    checks.fits_in_memory(3 * shape[mode] * math.prod(sizes) * dtype.itemsize, f"the update of mode {mode}")
-    out = np.empty((shape[mode], math.prod(sizes)), dtype)
-    for some in ranges(out.shape[1], _COLUMNS):
-        chosen = np.unravel_index(np.arange(some.start, some.stop), sizes)
-        factors = [_columns(bases[m], shape[m], chosen[m], dtype) for m in range(len(shape)) if m != mode]
-        out[:, some] = tensor.mttkrp([*factors[:mode], factors[0], *factors[mode:]], mode)[:, : some.stop - some.start]
-    return np.moveaxis(out.reshape(-1, *sizes[:mode], *sizes[mode + 1 :]), 0, mode)
+    """The whole of that product."""
+    length, widths = tensor.shape[mode], _widths(tensor.shape, bases, mode)
+    checks.fits_in_memory(3 * length * math.prod(widths) * tensor.dtype.itemsize, f"the update of mode {mode}")
+    out = np.empty((length, math.prod(widths)), tensor.dtype)
+    for some, columns in sparse_columns(tensor, bases, mode):
+        out[:, some] = columns
+    return np.moveaxis(out.reshape(length, *widths), 0, mode)

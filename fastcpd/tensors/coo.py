@@ -187,6 +187,13 @@ def _numbers(column: Any) -> np.ndarray:
     return column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
 
 
+def to_pydata(tensor: COO) -> Any:
+    """The same tensor in the `sparse` package, whose arrays Dask and xarray can hold."""
+    import sparse  # noqa: PLC0415
+
+    return sparse.COO(tensor.coords.T, tensor.values.copy(), tensor.shape, has_duplicates=False, sorted=True)
+
+
 def has_sparse_chunks(value: Any) -> bool:
     """Whether it is a Dask array of sparse arrays."""
     return hasattr(getattr(value, "_meta", None), "nnz")
@@ -194,6 +201,7 @@ def has_sparse_chunks(value: Any) -> bool:
 
 def as_coo(value: Any, name: str = "tensor") -> COO | None:
     """`value` as a COO if it is sparse: ours, pyttb's, SciPy's or pydata/sparse's. Sparse chunks are computed."""
+    value = value.data if hasattr(value, "dims") and hasattr(value, "coords") else value  # a DataArray
     value = value.compute() if has_sparse_chunks(value) else value
     if isinstance(value, COO):
         return value

@@ -20,7 +20,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from fastcpd.runtime.threads import serial_kernels
 from fastcpd.tensors.blocks import Blocks, Cuts, Job, Place, cuts_at, length, share_of
 from fastcpd.tensors.chunk import Box, Chunk, Memo, Reading
-from fastcpd.tensors.coo import COO
+from fastcpd.tensors.coo import COO, to_pydata
 
 _FAN_IN = 16
 
@@ -43,12 +43,7 @@ def _beside(_block: Any, value: Any) -> Any:
 
 
 def _as_block(job: Job, chunk: Chunk) -> Any:
-    """Dask can slice and join the arrays of the `sparse` package, and not ours."""
-    if not isinstance(result := job(chunk), COO):
-        return result
-    import sparse  # noqa: PLC0415
-
-    return sparse.COO(result.coords.T, result.values.copy(), result.shape, has_duplicates=False, sorted=True)
+    return to_pydata(result) if isinstance(result := job(chunk), COO) else result
 
 
 def _name(label: str) -> str:

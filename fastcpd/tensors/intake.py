@@ -121,8 +121,6 @@ def take_in(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Obs
     observed, entry_weights = laid_out(observed, labels, "observed"), laid_out(entry_weights, labels, "entry_weights")
     grid = as_blocks(tensor, None if stored else observed, entry_weights)
     if grid is None:
-        if is_data_array(tensor) and hasattr(tensor.data, "nnz"):
-            return observe(tensor.data, observed, entry_weights)._replace(labels=labels)
         return observe(tensor, observed, entry_weights)
     if stored:
         check_stored(observed, grid.are_sparse(True))
