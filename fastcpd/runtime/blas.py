@@ -7,12 +7,12 @@ import threading
 from contextlib import ContextDecorator
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 
 @functools.lru_cache(maxsize=1)
-def _libraries(_imported_modules: int) -> ThreadpoolController:
+def _libraries(_imported_modules: int) -> Any:
     """The search takes a millisecond, so it is repeated only after an import, which may load another BLAS."""
+    from threadpoolctl import ThreadpoolController  # noqa: PLC0415 - importing it sets an environment variable
+
     return ThreadpoolController().select(user_api="blas")
 
 
