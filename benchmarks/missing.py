@@ -16,7 +16,7 @@ from .data import Case, load, shape_of
 from .racing import Recording, race
 from .timing import TINY, asv_params
 
-_TENSORS = ["60x50x40 r5 10%", "60x50x40 r5 50%", "60x50x40 r5 90%", "kinetic r4", "130x110x90 r10 50%"]
+_TENSORS = ["60x50x40 r5 10%", "60x50x40 r5 50%", "60x50x40 r5 90%", "kinetic r4", "100x90x80 r8 50%"]
 CASES = [f"{label}{kind}" for label in _TENSORS for kind in ("", " nonneg")]
 SWEEPS = 3 if TINY else 200
 
@@ -75,7 +75,7 @@ def measure(label):
     row, ours, theirs = race(
         lambda start, sweeps: fc.cp(case.tensor, case.rank, init=(None, start), max_iter=sweeps, **options),
         _peers(case),
-        map(case.factors, range(1 if TINY or case.tensor.size > 10**6 else 3)),
+        map(case.factors, range(1 if TINY or case.tensor.size > 500_000 else 3)),
         SWEEPS,
         lambda model: np.nansum((case.tensor - fc.to_tensor(model)) ** 2),
         lambda objective: objective * 1.001**2,

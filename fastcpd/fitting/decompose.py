@@ -106,8 +106,8 @@ def cp(
             return solvers.rebalance(problem, solvers.extrapolate(problem, update))
 
         start = functools.partial(solvers.initial_state, problem, rng=options.generator, rescale=options.max_iter > 0)
-        # Only these call BLAS between kernels, and the guard costs a small fit more than it saves.
-        with serial_blas if problem.incomplete or any(problem.constraints.groups) else contextlib.nullcontext():
+        # Groups of columns call BLAS between kernels. The guard would cost other small fits more than it saves.
+        with serial_blas if any(problem.constraints.groups) else contextlib.nullcontext():
             found = options.run(Method(problem, step, start, solvers.to_model, appraise), init, clock)
 
     data = problem.data

@@ -68,7 +68,7 @@ def tucker_step(problem: Tucker) -> Step:
     gaps from the model, which is safe but slow, so longer strides and momentum are tried first.
     """
     if problem.tensor.complete:
-        return _hooi(problem, ContractionTree(problem.tensor).all_but)
+        return _hooi(problem, problem.tree.all_but)
 
     def step(state: State) -> State:
         objective = state.objective if state.objective < math.inf else problem.residual(state)

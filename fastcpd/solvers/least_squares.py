@@ -1,5 +1,6 @@
 """The least-squares objective: it poses each block problem and scores states."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -9,9 +10,14 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.kernels.symmetric import packed_size, places, triangle
+from fastcpd.runtime.blas import serial_blas
 from fastcpd.solvers.problem import ModeSolver, Problem, joined
 from fastcpd.solvers.state import Factors, State
+from fastcpd.tensors.row_grams import Ranges
 from fastcpd.tensors.storage import Incomplete
+
+_PLENTY = 20  # known cells in a slice, for each component
+_UNTHREADED = 2048  # entries of a factor below which BLAS does not wake its threads
 
 
 class Block(NamedTuple):
@@ -46,31 +52,44 @@ class LeastSquares(Problem):
         if not self._row_grams:
             new, value = solver.solve(self.plan.gram(factors, mode), mttkrp, old)
             return new, self.squared_norm + value
-        whole, pieces, loss = self.plan.gram(factors, mode), [], self.squared_norm
+        ranges, resistance = self._row_grams(factors, mode), self._resistance[mode]
+        if resistance is None:
+            new, value = self._solved(ranges, mode, solver, mttkrp, old)
+            return new, self.squared_norm + value
+        whole = self.plan.gram(factors, mode)
 
         def resisting(rows: slice, grams: np.ndarray) -> tuple[slice, np.ndarray]:
-            grams[:, : packed_size(self.rank)] += self._resistance[mode][rows] * whole[triangle(self.rank)]
+            grams[:, : packed_size(self.rank)] += resistance[rows] * whole[triangle(self.rank)]
             return rows, grams
 
-        ranges = itertools.starmap(resisting, self._row_grams(factors, mode))
-        for rows, grams in self._in_ranges(ranges, mode, solver.by_rows):
-            resistance = self._resistance[mode][rows]
-            pull = resistance * (old[rows] @ whole)
-            new, value = solver.solve(grams, mttkrp[rows, : self.rank] + pull, old[rows])
-            loss += value + float(np.vdot(new, 2 * pull - resistance * (new @ whole)))
-            pieces.append(new)
-        return joined(pieces), loss
+        with serial_blas if old.size > _UNTHREADED else contextlib.nullcontext():
+            pull = resistance * (old @ whole)
+            targets = mttkrp[:, : self.rank] + pull
+            new, value = self._solved(itertools.starmap(resisting, ranges), mode, solver, targets, old)
+            return new, self.squared_norm + value + float(np.vdot(new, 2 * pull - resistance * (new @ whole)))
+
+    def _solved(
+        self, ranges: Ranges, mode: int, solver: ModeSolver, targets: np.ndarray, old: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        ranges = self._in_ranges(ranges, mode, solver.by_rows)
+        pieces, values = zip(*(solver.solve(grams, targets[rows], old[rows]) for rows, grams in ranges), strict=True)
+        return joined(pieces), sum(values)
 
     @functools.cached_property
-    def _resistance(self) -> list[np.ndarray]:
+    def _resistance(self) -> list[np.ndarray | None]:
         """For each row, the weight of the model's change over its whole slice, which an update pays too.
 
         A row whose few known cells say next to nothing of an entry would send that towards infinity.
-        The slice weighs as much as `inertia` known cells at most, and the cost vanishes as the fit converges.
+        The slice weighs as much as `inertia` known cells at most, and the cost vanishes as the fit
+        converges. A mode whose slices are all well known has None.
         """
-        cells, coverage = self.inertia * (1 - self.known_share) ** 2, cast(Incomplete, self.tensor).coverage
-        weights = (np.minimum(each[:, None], self.typical_weight, dtype=np.float64) for each in coverage)
-        return [cells * len(weight) / math.prod(self.shape) * weight for weight in weights]
+        cells, plenty = self.inertia * (1 - self.known_share) ** 2, _PLENTY * self.rank * self.typical_weight
+        return [
+            cells * len(each) / math.prod(self.shape) * np.minimum(each[:, None], self.typical_weight, dtype=np.float64)
+            if cells and each.min(initial=plenty, where=each > 0) < plenty
+            else None
+            for each in cast(Incomplete, self.tensor).coverage
+        ]
 
     def loss(self, factors: Factors) -> float:
         return self.tensor.squared_residual(factors)

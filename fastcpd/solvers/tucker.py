@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.algebra.evaluation import model_at
-from fastcpd.solvers.contraction_tree import Bases, as_dense, times
+from fastcpd.solvers.contraction_tree import Bases, ContractionTree, as_dense, times
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import State
 from fastcpd.tensors.coo import COO
@@ -63,6 +63,7 @@ class Tucker(Objective):
         size = 3 * core + 12 * sum(length * (rank or 1) for rank, length in zip(self.ranks, shape, strict=True))
         checks.fits_in_memory(8 * size, f"a fit of ranks {tuple(self.ranks)} to shape {shape}")
         super().__init__(in_safe_units(self.data.storage(self.dtype), True))
+        self.tree = ContractionTree(self.tensor)
         self._misses: tuple[Any, Any] = None, None
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:

@@ -9,7 +9,7 @@ from fastcpd import checks
 from fastcpd.algebra.evaluation import to_tensor
 from fastcpd.models import TuckerModel, as_model, identity, is_long_identity
 from fastcpd.solvers import LeastSquares, after_sweeps, block_update, converged, extrapolate, initial_state, revive, run
-from fastcpd.solvers.contraction_tree import Bases, ContractionTree, as_dense, shrunk, times
+from fastcpd.solvers.contraction_tree import Bases, as_dense, shrunk, times
 from fastcpd.solvers.state import State
 from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
 from fastcpd.solvers.tucker import Tucker, in_dtype, squares
@@ -19,11 +19,14 @@ _AFFORDABLE = 3e8  # multiplications, for the Gram matrix of a mode at the start
 _CP_RANK, _CP_SWEEPS = 24, 30  # the most, for a start with missing cells
 
 
-def _sketched(tensor: Dense, mode: int, rank: int, rng: np.random.Generator) -> np.ndarray | None:
-    """For a large tensor, a few more than `rank` vectors that roughly span a mode, from one pass."""
+def _sketched(tensor: Dense, mode: int, rank: int, cost: int, rng: np.random.Generator) -> np.ndarray | None:
+    """For a large tensor, a few more than `rank` vectors that roughly span a mode, from one pass.
+
+    They must save `cost` multiplications, which making them good takes later.
+    """
     length, width = tensor.shape[mode], rank + max(8, rank // 2)
     size = math.prod(tensor.shape)
-    if size * min(length, 256) <= _AFFORDABLE or 2 * width >= length or 8 * width >= size / length:
+    if size * min(length, 256) <= _AFFORDABLE + cost or 2 * width >= length or 8 * width >= size / length:
         return None
     lengths = (1 if other == mode else n for other, n in enumerate(tensor.shape))
     probes = [rng.standard_normal((n, width)).astype(tensor.dtype) for n in lengths]
@@ -34,9 +37,10 @@ def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     """Sequentially truncated, the mode that shrinks most first. A sparse tensor would turn dense, so is not."""
     tensor, ranks = problem.tensor, problem.ranks
     rough: list[int] = []
+    refining = 20 * math.prod(problem.shape)
     parts: list[Any] = [None] * (len(ranks) + 1)
     for mode in sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode]):
-        sketch = _sketched(tensor, mode, ranks[mode], rng) if isinstance(tensor, Dense) else None
+        sketch = _sketched(tensor, mode, ranks[mode], refining, rng) if isinstance(tensor, Dense) else None
         if sketch is not None:
             tensor, rough = as_dense(shrunk(cast(Dense, tensor), mode, sketch)), [*rough, mode]
         basis = leading_vectors(tensor, mode, ranks[mode], rng)
@@ -44,8 +48,8 @@ def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
         if isinstance(tensor, Dense):
             parts[-1] = shrunk(tensor, mode, basis)
             tensor = as_dense(parts[-1])
-    for mode in rough:  # a sketch lets noise in, which the other bases now filter out
-        rest = ContractionTree(problem.tensor).all_but(parts[:-1], mode)
+    for mode in sorted(rough):  # a sketch lets noise in, which the other bases now filter out
+        rest = problem.tree.all_but(parts[:-1], mode)
         parts[mode] = refined_vectors(rest, mode, parts[mode]).astype(problem.dtype, copy=False)
         parts[-1] = shrunk(rest, mode, parts[mode])
     return parts
@@ -69,7 +73,7 @@ def _from_cp(problem: Tucker, rng: np.random.Generator) -> list[Any]:
 def _best_core(problem: Tucker, bases: Bases) -> np.ndarray:
     """For the data with zeros in its gaps."""
     mode = max(problem.modes(None), key=lambda mode: problem.ranks[mode] / problem.shape[mode])  # shrinks least
-    return shrunk(ContractionTree(problem.tensor).all_but(bases, mode), mode, bases[mode])
+    return shrunk(problem.tree.all_but(bases, mode), mode, bases[mode])
 
 
 def _given(problem: Tucker, init: Any) -> list[Any]:

@@ -35,11 +35,10 @@ class Dense:
         if not array.flags.c_contiguous:
             self.modes.sort(key=lambda mode: -abs(array.strides[mode]) or -math.inf)
             array = array.transpose(self.modes)
-        if array.size <= _SMALL:
+        if array.size <= (4 if reading == FILLED else 1) * _SMALL:
             array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
             if reading != AS_IS:
-                known = array == array
-                array, reading = np.where(known, array, 0) if reading == FILLED else known.astype(dtype), AS_IS
+                array, reading = _zero_filled(array) if reading == FILLED else (array == array).astype(dtype), AS_IS
         self.by_axis = operator.itemgetter(*self.modes)  # puts factors in the order of the axes
         self.axis_lengths = array.shape
         self.source = Source.of(array, dtype, scale, reading)
@@ -103,6 +102,13 @@ class Dense:
             return image
 
         return product
+
+
+def _zero_filled(array: np.ndarray) -> np.ndarray:
+    """A copy with 0 for NaN. Among random gaps, `np.where` spends its time on mispredicted branches."""
+    filled = np.fmax(array, 0)
+    filled += np.fmin(array, 0)
+    return filled
 
 
 def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
