@@ -18,7 +18,7 @@ from .sparse_data import SparseCase, load
 from .timing import TINY, asv_params
 
 CASES = ["100x80x60 r5 20k", "1000x800x600 r10 200k", "flights5 r10"]
-SWEEPS, SECONDS, SEEDS = (2, 0, [0]) if TINY else (100, 6, [0, 1, 2])
+SWEEPS, SECONDS = (2, 0) if TINY else (100, 6)
 
 
 def counts(label):
@@ -60,10 +60,11 @@ def measure(label):
     warnings.simplefilter("ignore")
     case = counts(label)
     total, options = case.values.sum(), {"loss": "poisson", "tol": 0, "progress": False}
+    seeds = range(1 if TINY or len(case.values) > 250_000 else 3)
     row, ours, theirs = race(
         lambda start, sweeps: fc.cp(case.tensor(), case.rank, init=(None, start), max_iter=sweeps, **options),
         {f"pyttb {name}": functools.partial(_cp_apr, case, name) for name in ("mu", "pdnr", "pqnr")},
-        [[rng.random((length, case.rank)) for length in case.shape] for rng in map(np.random.default_rng, SEEDS)],
+        [[rng.random((length, case.rank)) for length in case.shape] for rng in map(np.random.default_rng, seeds)],
         SWEEPS,
         functools.partial(_objective, case),
         lambda objective: objective + 1e-3 * total,
