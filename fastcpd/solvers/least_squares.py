@@ -52,28 +52,33 @@ class LeastSquares(Problem):
         if not self._row_grams:
             new, value = solver.solve(self.plan.gram(factors, mode), mttkrp, old)
             return new, self.squared_norm + value
-        ranges, resistance = self._row_grams(factors, mode), self._resistance[mode]
+        new, value = self._by_range(self._row_grams(factors, mode), factors, mode, solver, mttkrp)
+        return new, self.squared_norm + value
+
+    def _by_range(
+        self, ranges: Ranges, factors: Factors, mode: int, solver: ModeSolver, mttkrp: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Solve rows that have Gram matrices of their own."""
+        old, resistance = factors[mode], self._resistance[mode]
         if resistance is None:
-            new, value = self._solved(ranges, mode, solver, mttkrp, old)
-            return new, self.squared_norm + value
-        whole = self.plan.gram(factors, mode)
+            solved = [
+                solver.solve(grams, mttkrp[rows], old[rows])
+                for rows, grams in self._in_ranges(ranges, mode, solver.by_rows)
+            ]
+            return joined([new for new, _ in solved]), sum(value for _, value in solved)
+        whole, pieces, total = self.plan.gram(factors, mode), [], 0.0
 
         def resisting(rows: slice, grams: np.ndarray) -> tuple[slice, np.ndarray]:
             grams[:, : packed_size(self.rank)] += resistance[rows] * whole[triangle(self.rank)]
             return rows, grams
 
         with serial_blas if old.size > _UNTHREADED else contextlib.nullcontext():
-            pull = resistance * (old @ whole)
-            targets = mttkrp[:, : self.rank] + pull
-            new, value = self._solved(itertools.starmap(resisting, ranges), mode, solver, targets, old)
-            return new, self.squared_norm + value + float(np.vdot(new, 2 * pull - resistance * (new @ whole)))
-
-    def _solved(
-        self, ranges: Ranges, mode: int, solver: ModeSolver, targets: np.ndarray, old: np.ndarray
-    ) -> tuple[np.ndarray, float]:
-        ranges = self._in_ranges(ranges, mode, solver.by_rows)
-        pieces, values = zip(*(solver.solve(grams, targets[rows], old[rows]) for rows, grams in ranges), strict=True)
-        return joined(pieces), sum(values)
+            for rows, grams in self._in_ranges(itertools.starmap(resisting, ranges), mode, solver.by_rows):
+                pull = resistance[rows] * (old[rows] @ whole)
+                new, value = solver.solve(grams, mttkrp[rows, : self.rank] + pull, old[rows])
+                total += value + float(np.vdot(new, 2 * pull - resistance[rows] * (new @ whole)))
+                pieces.append(new)
+        return joined(pieces), total
 
     @functools.cached_property
     def _resistance(self) -> list[np.ndarray | None]:
