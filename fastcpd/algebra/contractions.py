@@ -44,9 +44,21 @@ def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: n
 
 
 def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | None = None) -> Any:
-    """The n-mode product: `matrix`, of shape (J, Iₙ), times every fibre along `mode`.
+    """The n-mode product: `matrix` times every fibre along `mode`.
 
-    A vector in place of the matrix drops the mode. A sparse tensor gives a `COO`.
+    Parameters
+    ----------
+    tensor : array_like or sparse tensor
+    matrix : array_like of shape (J, Iₙ) or (Iₙ,)
+        A vector drops the mode.
+    mode : int
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray or COO
+        Of length J along `mode`, and laid out as `tensor` is. A sparse tensor gives a `COO`.
 
     Examples
     --------
@@ -71,8 +83,22 @@ def multi_mode_dot(
 ) -> Any:
     """Several n-mode products, taken in the order that needs the fewest operations.
 
-    `matrices[i]`, or its transpose, goes with `modes[i]`; by default there is one for every
-    mode. Modes are those of `tensor`, before any vector has dropped one.
+    Parameters
+    ----------
+    tensor : array_like or sparse tensor
+    matrices : sequence of array_like
+        Matrices or vectors, as for `mode_dot`.
+    modes : sequence of int, optional
+        The mode of each matrix, counted before any vector has dropped one. By default, all in order.
+    transpose : bool
+        Whether to multiply by the transposes.
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray or COO
+        A sparse tensor gives a `COO`.
 
     Examples
     --------
@@ -126,11 +152,22 @@ def mttkrp(
 ) -> np.ndarray:
     """The matricised tensor times Khatri-Rao product X₍ₙ₎Bₙ, without forming either matrix.
 
-    `factors` has an entry for every mode, and `factors[mode]` is ignored. Column r of the
-    result is multiplied by `weights[r]`.
+    Parameters
+    ----------
+    tensor : array_like, sparse tensor or model
+        A model, ours, TensorLy's or pyttb's, is never formed.
+    factors : sequence of array_like, or model
+        A matrix of shape (Iₙ, rank) for every mode; `factors[mode]` is ignored. The weights of a CP
+        model multiply the columns.
+    mode : int
+    weights : array_like of shape (rank,), optional
+        What the columns of the result are multiplied by.
+    out : ndarray, optional
+        Where to write the result.
 
-    A model, ours, TensorLy's or pyttb's, may stand for `factors`; the weights of a CP model then
-    multiply the columns too. It may also stand for `tensor`, which is then never formed.
+    Returns
+    -------
+    ndarray of shape (Iₙ, rank)
 
     Examples
     --------

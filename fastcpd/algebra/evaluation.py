@@ -17,6 +17,18 @@ from fastcpd.output import write_result
 def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """The dense tensor that a CP or Tucker model stands for.
 
+    Parameters
+    ----------
+    model : CPModel, TuckerModel or pair
+        Or one of TensorLy's or pyttb's. Weights of None are ones.
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray
+        Mode n has as many indices as factor n has rows.
+
     Examples
     --------
     >>> fc.to_tensor(fc.CPModel(np.array([2.0]), [np.array([[1.0], [3.0]]), np.array([[1.0], [10.0]])]))
@@ -50,7 +62,20 @@ def model_at(core: np.ndarray, factors: Sequence[Any], coords: np.ndarray, out: 
 
 
 def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
-    """A CP or Tucker model's entries at `coords`, of shape (n, N), without forming the tensor.
+    """A CP or Tucker model's entries at `coords`, without forming the tensor.
+
+    Parameters
+    ----------
+    model : CPModel, TuckerModel or pair
+        As for `to_tensor`.
+    coords : array_like of shape (n, N)
+        A cell's indices in each row, counted from 0.
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray of shape (n,)
 
     Examples
     --------

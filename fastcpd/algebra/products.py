@@ -22,6 +22,17 @@ def _kron(matrices: list[np.ndarray], shape: tuple[int, ...], out: Any) -> np.nd
 def outer(vectors: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.ndarray:
     """The tensor with entries vectors[0][i] · vectors[1][j] · …
 
+    Parameters
+    ----------
+    vectors : sequence of array_like
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray
+        With one mode for each vector.
+
     Examples
     --------
     >>> fc.outer([[1, 2], [3, 4, 5]])
@@ -34,6 +45,17 @@ def outer(vectors: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.
 
 def kron(matrices: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.ndarray:
     """The Kronecker product matrices[0] ⊗ matrices[1] ⊗ …
+
+    Parameters
+    ----------
+    matrices : sequence of array_like
+        Of shapes (Iₙ, Jₙ).
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray of shape (∏ Iₙ, ∏ Jₙ)
 
     Examples
     --------
@@ -60,7 +82,19 @@ def khatri_rao(
 ) -> np.ndarray:
     """The column-wise Kronecker product matrices[0] ⊙ matrices[1] ⊙ …
 
-    The last matrix's row runs fastest. Column r is multiplied by `weights[r]`.
+    Parameters
+    ----------
+    matrices : sequence of array_like
+        Of shapes (Iₙ, rank).
+    weights : array_like of shape (rank,), optional
+        What the columns are multiplied by.
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray of shape (∏ Iₙ, rank)
+        The last matrix's row runs fastest.
 
     Examples
     --------
@@ -78,8 +112,20 @@ def khatri_rao_except(
 ) -> np.ndarray:
     """The Khatri-Rao product Bₙ of all factors but `factors[mode]`.
 
-    A CP model with unit weights has `unfold(X, n, order) == factors[n] @ Bₙ.T`. The factors
-    descend in order "F" and ascend in order "C".
+    Parameters
+    ----------
+    factors : sequence of array_like
+        A matrix of shape (Iₙ, rank) for every mode.
+    mode : int
+    order : {"F", "C"}
+        The factors descend in order "F" and ascend in order "C".
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray
+        A CP model with unit weights has `unfold(X, n, order) == factors[n] @ Bₙ.T`.
     """
     checks.choice(order, "order", ("F", "C"))
     items = checks.array_list(factors, "factors")
@@ -90,7 +136,19 @@ def khatri_rao_except(
 
 
 def identity_tensor(size: int, ndim: int) -> np.ndarray:
-    """The tensor of `ndim` modes, each of length `size`, with ones on its superdiagonal.
+    """The tensor with ones on its superdiagonal.
+
+    Parameters
+    ----------
+    size : int
+        The length of every mode.
+    ndim : int
+        The number of modes.
+
+    Returns
+    -------
+    ndarray
+        Of float64.
 
     Examples
     --------

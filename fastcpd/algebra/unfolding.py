@@ -28,9 +28,21 @@ def _other_modes(ndim: int, mode: int, order: str) -> list[int]:
 def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None = None) -> Any:
     """The matrix whose columns are the fibres along `mode`.
 
-    In order "F" (Kolda and Bader, pyttb) the first of the other modes runs fastest along a
-    row; in order "C" (TensorLy) the last does. The result is a view where no copy is needed,
-    and keeps any dtype. That of a sparse tensor is a `COO`.
+    Parameters
+    ----------
+    tensor : array_like or sparse tensor
+        Of any dtype, which is kept.
+    mode : int
+    order : {"F", "C"}
+        In order "F" (Kolda and Bader, pyttb) the first of the other modes runs fastest along a
+        row; in order "C" (TensorLy) the last does.
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray or COO
+        A view where no copy is needed. A sparse tensor gives a `COO`.
 
     Examples
     --------
@@ -60,7 +72,25 @@ def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None =
 
 
 def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out: np.ndarray | None = None) -> Any:
-    """The tensor of `shape` that `unfold` turns into `matrix`: a view of it, unless `out` is given.
+    """The tensor that `unfold` turns into `matrix`.
+
+    Parameters
+    ----------
+    matrix : array_like or sparse matrix
+        Of any dtype, which is kept.
+    mode : int
+        The mode that its rows count.
+    shape : sequence of int
+        The tensor's.
+    order : {"F", "C"}
+        As for `unfold`.
+    out : ndarray, optional
+        Where to write the result.
+
+    Returns
+    -------
+    ndarray or COO
+        A view of `matrix`, unless `out` is given. A sparse matrix gives a `COO`.
 
     Examples
     --------

@@ -21,9 +21,17 @@ __all__ = ["accelerate"]
 
 
 def accelerate(tensor: Any) -> Any:
-    """The same `pyttb.tensor` or `pyttb.sptensor`, but one that `cp_als` and `tucker_als` run on our kernels.
+    """The same tensor, but one that pyttb's `cp_als` and `tucker_als` run on our kernels.
 
-    A dense tensor shares its data with the result. A sparse one is checked and sorted into a copy.
+    Parameters
+    ----------
+    tensor : pyttb.tensor or pyttb.sptensor
+
+    Returns
+    -------
+    pyttb.tensor or pyttb.sptensor
+        Of a subclass. A dense tensor shares its data with it. A sparse one is checked and sorted
+        into a copy.
 
     Examples
     --------

@@ -78,11 +78,21 @@ def _flat_mttkrp(
 
 @entry_point
 def dense_mttkrp(tensor: np.ndarray, factors: Any, mode: int) -> np.ndarray:
-    """X₍ₙ₎Bₙ, in the dtype of `tensor`. Nothing is checked.
+    """X₍ₙ₎Bₙ of a dense tensor. Nothing is checked.
 
-    `tensor` is float32 or float64, has two or more modes, none empty, and is copied unless it is
-    C- or F-contiguous. `factors` is a tuple or list with a matrix of shape (Iₙ, rank) for every
-    mode, all of one dtype and layout. `mode` is from 0 to N - 1.
+    Parameters
+    ----------
+    tensor : ndarray
+        float32 or float64, with two or more modes, none empty. It is copied unless C- or F-contiguous.
+    factors : tuple or list of ndarray
+        A matrix of shape (Iₙ, rank) for every mode, all of one float dtype and layout.
+    mode : int
+        From 0 to N - 1.
+
+    Returns
+    -------
+    ndarray of shape (Iₙ, rank)
+        In the dtype of `tensor`.
     """
     backwards = tensor.flags.f_contiguous
     values, lengths = (tensor.T.ravel() if backwards else tensor.ravel()), np.empty(tensor.ndim, np.intp)
@@ -97,10 +107,17 @@ def dense_mttkrp(tensor: np.ndarray, factors: Any, mode: int) -> np.ndarray:
 
 @entry_point
 def khatri_rao(matrices: Any) -> np.ndarray:
-    """matrices[0] ⊙ matrices[1] ⊙ …, in which the last matrix's row runs fastest. Nothing is checked.
+    """The column-wise Kronecker product matrices[0] ⊙ matrices[1] ⊙ … Nothing is checked.
 
-    `matrices` is a tuple or list of one or more, none empty, all of one float dtype, layout and
-    number of columns.
+    Parameters
+    ----------
+    matrices : tuple or list of ndarray
+        One or more of shapes (Iₙ, rank), none empty, all of one float dtype and layout.
+
+    Returns
+    -------
+    ndarray of shape (∏ Iₙ, rank)
+        The last matrix's row runs fastest.
     """
     rank, lengths = matrices[0].shape[1], np.empty(len(matrices), np.intp)
     for mode, matrix in enumerate(matrices):

@@ -15,7 +15,18 @@ jitable(unconstrained)
 
 @entry_point
 def gram_matrix(factor: np.ndarray) -> np.ndarray:
-    """AᵀA, in float64, of a float32 or float64 matrix. Unlike BLAS, it starts no threads."""
+    """AᵀA. Unlike BLAS, it starts no threads.
+
+    Parameters
+    ----------
+    factor : ndarray of shape (Iₙ, rank)
+        float32 or float64.
+
+    Returns
+    -------
+    ndarray of shape (rank, rank)
+        Of float64.
+    """
     rank, rows = factor.shape[1], as_input(factor.ravel().reshape(factor.shape))
     grams, space = np.zeros((1, rank, rank)), workspace(1, rank * BAND, np.float64)
     _gram_worker(0, 1, space, np.empty(0, TERM), 0.0, rows, rows, 0.0, np.empty((0, rank), factor.dtype), grams)
@@ -26,9 +37,16 @@ def gram_matrix(factor: np.ndarray) -> np.ndarray:
 def hals_update(factor: np.ndarray, gram: np.ndarray, mttkrp: np.ndarray, lower: float = 0.0) -> None:
     """One cycle of HALS, in place: minimise over each column of `factor` in turn. Nothing is checked.
 
-    `gram` is the elementwise product of the other factors' Gram matrices, and `mttkrp` has the
-    shape of `factor`. Entries stay at or above `lower`, which may be `-np.inf`. A column whose
-    diagonal entry in `gram` is zero is left as it is.
+    Parameters
+    ----------
+    factor : ndarray of shape (Iₙ, rank)
+        It is overwritten.
+    gram : ndarray of shape (rank, rank)
+        The elementwise product of the other factors' Gram matrices, in float64. A column whose
+        diagonal entry is zero is left as it is.
+    mttkrp : ndarray of shape (Iₙ, rank)
+    lower : float
+        The least value of an entry, or `-np.inf` for no bound.
     """
     rank = factor.shape[1]
     band, terms = aligned_empty(_SECTIONS * rank * BAND, np.float64), unconstrained(rank)

@@ -25,11 +25,23 @@ def _blank_other_modes(table_rows: Any) -> Callable[..., np.ndarray]:
 
 @entry_point
 def coo_layout(coords: np.ndarray, values: np.ndarray, shape: tuple[int, ...], mode: int) -> Layout:
-    """A sparse tensor's entries, sorted for `coo_mttkrp` in `mode`. Nothing is checked.
+    """A sparse tensor's entries, sorted for `coo_mttkrp` in one mode. Nothing is checked.
 
-    `coords` holds integers, has shape (nnz, N) and lies within `shape`, a tuple of two or more
-    lengths whose sum is below 2³². Entries may come in any order, and repeated ones add up.
-    `mode` is from 0 to N - 1.
+    Parameters
+    ----------
+    coords : ndarray of shape (nnz, N)
+        Integers from 0 and within `shape`, in any order. Repeated entries add up.
+    values : ndarray of shape (nnz,)
+        float32 or float64.
+    shape : tuple of int
+        Two or more lengths, whose sum is below 2³².
+    mode : int
+        From 0 to N - 1.
+
+    Returns
+    -------
+    Layout
+        Make it once and keep it.
     """
     count, others = len(values), len(shape) - 1
     lengths, first_rows = np.empty(len(shape), np.intp), np.zeros(len(shape) + 1, np.intp)
@@ -59,10 +71,19 @@ def coo_layout(coords: np.ndarray, values: np.ndarray, shape: tuple[int, ...], m
 
 @entry_point
 def coo_mttkrp(layout: Layout, factors: Any) -> np.ndarray:
-    """X₍ₙ₎Bₙ for the mode that `coo_layout` sorted, in the dtype of the factors. Nothing is checked.
+    """X₍ₙ₎Bₙ of a sparse tensor, for the mode that `coo_layout` sorted. Nothing is checked.
 
-    `factors` is a tuple or list with a matrix of shape (Iₙ, rank) for every mode, that one
-    included, all of one float dtype and layout.
+    Parameters
+    ----------
+    layout : Layout
+        From `coo_layout`.
+    factors : tuple or list of ndarray
+        A matrix of shape (Iₙ, rank) for every mode, that one included, all of one float dtype and layout.
+
+    Returns
+    -------
+    ndarray of shape (Iₙ, rank)
+        In the dtype of the factors.
     """
     rank, dtype, height, rows = factors[0].shape[1], factors[0].dtype, 0, len(layout.starts) - 1
     for factor in factors:

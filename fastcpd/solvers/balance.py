@@ -55,6 +55,16 @@ def rebalance(problem: Problem, step: Step) -> Step:
     """`step`, followed now and then by the rescaling of each component that makes its penalties least.
 
     Block updates alone get there very slowly when penalties are small. The model does not change.
+
+    Parameters
+    ----------
+    problem : Problem
+    step : Step
+
+    Returns
+    -------
+    Step
+        `step` itself, if no penalty can gain.
     """
     if not (problem.constraints.penalised_modes and _elastic(problem).any()):
         return step

@@ -26,12 +26,28 @@ class Trace(NamedTuple):
 
 
 Rule = Callable[[Trace], str | None]
+"""A stopping rule: it returns the reason to stop, or None."""
 
 
 def run(step: Step, state: State, rules: Sequence[Rule]) -> Trace:
     """Repeat `step` from `state` until a rule gives a reason to stop.
 
-    Rules are asked in order, before the first step and after each one.
+    Parameters
+    ----------
+    step : Step
+    state : State
+        Where to start.
+    rules : sequence of Rule
+        One or more. They are asked in order, before the first step and after each one.
+
+    Returns
+    -------
+    Trace
+
+    Raises
+    ------
+    FloatingPointError
+        If the objective becomes NaN.
     """
     if not rules:
         raise ValueError("run needs at least one stopping rule")

@@ -21,12 +21,23 @@ _UNTHREADED = 2048  # entries of a factor below which BLAS does not wake its thr
 
 
 class Block(NamedTuple):
-    """Minimise ⟨gram, AᵀA⟩ - 2⟨mttkrp, A⟩ + constant over the factor A."""
+    """Minimise ⟨gram, AᵀA⟩ - 2⟨mttkrp, A⟩ + constant over the factor A.
 
-    gram: np.ndarray  # where cells are missing or weighted, one for each row of A
-    mttkrp: np.ndarray  # columns past the rank are padding
+    Attributes
+    ----------
+    gram : ndarray of shape (rank, rank) or (Iₙ, rank, rank)
+        Where cells are missing or weighted, there is one for each row of A.
+    mttkrp : ndarray
+        Columns past the rank are padding.
+    constant : float
+    current : ndarray of shape (Iₙ, rank)
+        A as it stands.
+    """
+
+    gram: np.ndarray
+    mttkrp: np.ndarray
     constant: float
-    current: np.ndarray  # A as it stands
+    current: np.ndarray
 
 
 class LeastSquares(Problem):
@@ -38,7 +49,17 @@ class LeastSquares(Problem):
         self._row_grams = self.incomplete and self.incomplete.row_grams(self.plan)
 
     def block(self, state: State, mode: int) -> Block:
-        """The problem of one factor, with the others held."""
+        """The problem of one factor, with the others held.
+
+        Parameters
+        ----------
+        state : State
+        mode : int
+
+        Returns
+        -------
+        Block
+        """
         factors, mode = self.checked(state), checks.index(mode, len(self.shape))
         if self._row_grams:
             gram = next(self._in_ranges(self._row_grams(factors, mode), mode, False))[1][:, places(self.rank)]

@@ -59,6 +59,15 @@ def to_model(problem: Problem, state: State) -> CPModel:
     component's largest entry is made positive in each mode that allows either sign but the first,
     which takes the sign that is left. Components swap places only if they have the same
     constraints. A zero column of free scale becomes a constant one, of zero weight.
+
+    Parameters
+    ----------
+    problem : Problem
+    state : State
+
+    Returns
+    -------
+    CPModel
     """
     factors, constraints = problem.checked(state), problem.constraints
     norms, free = column_norms(factors), constraints.symmetric

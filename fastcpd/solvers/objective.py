@@ -89,6 +89,17 @@ class Objective(abc.ABC):
         return math.sqrt(self.squared_norm) / math.sqrt(self.mean_weight)
 
     def rel_error(self, objective: float) -> float:
-        """‖X - model‖ / ‖X‖ from ‖X - model‖², which is the objective of a plain fit; or 0 for zero data."""
+        """The relative error that a squared error stands for.
+
+        Parameters
+        ----------
+        objective : float
+            ‖X - model‖², which is the objective of a fit with no weights or penalties.
+
+        Returns
+        -------
+        float
+            ‖X - model‖ / ‖X‖, or 0 for zero data.
+        """
         squared_norm = self.unweighted.squared_norm
         return math.sqrt(max(objective, 0) / squared_norm) if squared_norm else 0.0

@@ -33,14 +33,21 @@ class Problem(Objective):
 
     Parameters
     ----------
-    tensor, rank, constraints, observed, entry_weights
-        As for `fastcpd.cp`.
+    tensor : array_like or sparse tensor
+        This and the others are as for `fastcpd.cp`.
+    rank : int
+    constraints : constraint, list or dict, optional
+    observed : array_like or "stored", optional
+    entry_weights : array_like, optional
 
     Attributes
     ----------
-    shape, rank, dtype
-        Of the factors. If constraints pin a component's scale in every mode, a last mode of
-        length 1 holds the weights.
+    shape : tuple of int
+        The rows of each factor. If constraints pin a component's scale in every mode, a last mode
+        of length 1 holds the weights.
+    rank : int
+    dtype : numpy.dtype
+        Of the factors.
     lower : ndarray of shape (N, rank)
         The lower bound of each column.
     scale : float
@@ -130,7 +137,21 @@ class Problem(Objective):
         return self._known
 
     def with_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
-        """`state` with one factor replaced: by a copy, if it could still change."""
+        """The state with one factor replaced.
+
+        Parameters
+        ----------
+        state : State
+        mode : int
+        factor : ndarray of shape (Iₙ, rank)
+            In the problem's dtype. It is copied if it could still change.
+        objective : float
+            The objective there, if known. Otherwise the sweep computes it from the residual.
+
+        Returns
+        -------
+        State
+        """
         mode = checks.index(mode, len(self.shape))
         return self.with_own_factor(state, mode, self._admitted(mode, factor), objective)
 

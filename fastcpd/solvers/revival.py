@@ -22,11 +22,23 @@ def _worst_cells(factors: Factors, targets: Callable[[], tuple[Cells, np.ndarray
 
 
 def revive(problem: Problem, update: BlockStep, modes: Sequence[int] | None = None, seed: int = 0) -> BlockStep:
-    """`update`, preceded at the first of `modes` by a fresh direction for each component that is zero.
+    """A block step that first gives a fresh direction to each component that is zero.
 
     Such a component would stay zero, since no update sees a gradient for it. It keeps a zero
-    column, so the model does not change. Only `modes`, by default all, are touched, and the
-    directions depend only on `seed` and the sweep.
+    column, so the model does not change.
+
+    Parameters
+    ----------
+    problem : Problem
+    update : BlockStep
+    modes : sequence of int, optional
+        Those that may be touched: by default, all that are not fixed. It acts before the first of them.
+    seed : int
+        The directions depend only on it and the sweep.
+
+    Returns
+    -------
+    BlockStep
     """
     chosen, constraints = problem.modes(modes), problem.constraints
     size = (problem.full_norm**2 / problem.rank) ** (0.5 / len(problem.shape))

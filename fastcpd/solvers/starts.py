@@ -126,11 +126,18 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
 
     Parameters
     ----------
-    init, rng
+    problem : Problem
+    init : {"auto", "random", "svd"} or CP model
         As for `fastcpd.cp`.
+    rng : int, numpy.random.Generator or None
+        The source of randomness. None draws fresh entropy.
     rescale : bool
         Whether to correct a given model whose size is far from the data's. Too large a
         model makes HALS zero its components, and too small a one underflows.
+
+    Returns
+    -------
+    State
     """
     generator = checks.generator(rng)
     if isinstance(init, str):

@@ -64,4 +64,7 @@ class State(NamedTuple):
 
 
 Step = Callable[[State], State]
+"""A pure function from one state to the next."""
+
 BlockStep = Callable[[State, int], State]
+"""A step on the factor of one mode."""

@@ -13,7 +13,16 @@ _PATIENCE = 15
 
 
 def after_sweeps(max_iter: int) -> Rule:
-    """Stop with "max_iter" after that many sweeps."""
+    """Stop with "max_iter" after a number of sweeps.
+
+    Parameters
+    ----------
+    max_iter : int
+
+    Returns
+    -------
+    Rule
+    """
     limit = checks.integer(max_iter, "max_iter", 0)
     return lambda trace: "max_iter" if len(trace.objectives) >= limit else None
 
@@ -38,8 +47,17 @@ def _stalled(objectives: list[float]) -> bool:
 def converged(problem: Objective, tol: float) -> Rule:
     """Stop with "converged" once the objective moves by less than `tol` of itself per sweep.
 
-    For counts, the share is of their sum. It is judged over four sweeps, and a rise counts as
-    movement. `tol` is floored at the noise of the precision, except that 0 never stops.
+    For counts, the share is of their sum. It is judged over four sweeps, and a rise counts as movement.
+
+    Parameters
+    ----------
+    problem : Problem
+    tol : float
+        It is floored at the noise of the precision, except that 0 never stops.
+
+    Returns
+    -------
+    Rule
     """
     tol = checks.nonnegative_number(tol, "tol")
     worst_noise = 100 * problem.eps * problem.magnitude  # beyond this a fit has broken down, not converged

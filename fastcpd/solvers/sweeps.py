@@ -20,7 +20,19 @@ def _sweep(problem: Objective, update: BlockStep, modes: list[int], state: State
 
 
 def sweep(problem: Objective, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
-    """The step that updates each of `modes` in turn, by default all that are not fixed, and scores the result."""
+    """The step that updates each mode in turn, and scores the result.
+
+    Parameters
+    ----------
+    problem : Problem
+    update : BlockStep
+    modes : sequence of int, optional
+        The order of the updates. By default, all modes that are not fixed.
+
+    Returns
+    -------
+    Step
+    """
     chosen = problem.modes(modes)
     return lambda state: _sweep(problem, update, chosen, state)
 
@@ -30,6 +42,17 @@ def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None
 
     This is HER (Ang, Cohen, Gillis and Hien, arXiv:2001.04321). It costs no extra pass over
     the tensor. The state is the point that was scored, and may be worse than the one before.
+
+    Parameters
+    ----------
+    problem : Problem
+    update : BlockStep
+    modes : sequence of int, optional
+        The order of the updates. By default, all modes that are not fixed.
+
+    Returns
+    -------
+    Step
     """
     chosen = problem.modes(modes)
     last = chosen[-1]

@@ -48,6 +48,14 @@ def block_update(problem: Problem) -> BlockStep:
     A free mode is solved exactly. Under bounds and L1 it goes as far towards that solution as it
     may, and then gets HALS: exact updates of one column at a time, repeated until they settle.
     Other constraints get such updates through their prox.
+
+    Parameters
+    ----------
+    problem : Problem
+
+    Returns
+    -------
+    BlockStep
     """
     solvers = [_solver(problem, mode) for mode in problem.all_modes]
     penalised = problem.constraints.penalised_modes

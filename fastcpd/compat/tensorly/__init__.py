@@ -12,7 +12,10 @@ __all__ = ["backend", "enable"]
 
 
 def enable() -> None:
-    """Run TensorLy on our kernels from now on."""
+    """Run TensorLy on our kernels from now on.
+
+    It sets TensorLy's tensor algebra back end and, if the array back end is NumPy, speeds that up too.
+    """
     tensorly.tenalg.set_backend(Products.backend_name)
     if tensorly.get_backend() == "numpy":
         tensorly.set_backend(ARRAYS)
@@ -20,7 +23,7 @@ def enable() -> None:
 
 @contextlib.contextmanager
 def backend() -> Iterator[None]:
-    """Run TensorLy on our kernels inside a `with` block.
+    """Run TensorLy on our kernels inside a `with` block, and put its back ends back afterwards.
 
     Examples
     --------
