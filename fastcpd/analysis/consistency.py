@@ -81,6 +81,11 @@ def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:
     observed : array_like or "stored", optional
         As in `cp`.
 
+    Returns
+    -------
+    float
+        At most 100.
+
     Examples
     --------
     >>> x = fc.outer([[1, 2], [1, 2, 3], [1, 1]]) + fc.outer([[1, 0], [3, 0, 1], [0, 1]])

@@ -24,6 +24,15 @@ def to_xarray(fit: Result) -> Any:
     "weights". A Tucker model has "core", over "time_component" and the like. Unnamed modes are
     "mode_0" and so on. A name of ours that the data has taken gets a "_" at its end.
 
+    Parameters
+    ----------
+    fit : CPResult or TuckerResult
+
+    Returns
+    -------
+    xarray.Dataset
+        Its `attrs` hold the fit's error, objective, sweeps, stop reason and loss.
+
     Examples
     --------
     >>> list(fc.to_xarray(fc.cp(np.ones((2, 3)), 1)))

@@ -59,8 +59,13 @@ def outliers(fit: Result, tensor: Any, mode: Any = 0, *, observed: Any = None) -
     tensor : array_like or sparse tensor
         The data of the fit. Cells that the fit was told are missing do not count.
     mode : int or name
+        The mode of the slices.
     observed : array_like or "stored", optional
         As in `cp`, in place of the fit's.
+
+    Returns
+    -------
+    Outliers
 
     Examples
     --------

@@ -51,7 +51,14 @@ def cosine_products(first: list[np.ndarray], second: list[np.ndarray]) -> np.nda
 def match(model_a: Any, model_b: Any) -> Match:
     """Pair the components of two CP models by optimal assignment, whatever their order, signs and scales.
 
-    Fits may stand for models, and labelled ones are aligned. If the ranks differ, the lower sets the number of pairs.
+    Parameters
+    ----------
+    model_a, model_b : CP model or CPResult
+        Of one shape. Labelled fits are aligned. If the ranks differ, the lower sets the number of pairs.
+
+    Returns
+    -------
+    Match
 
     Examples
     --------

@@ -138,6 +138,7 @@ def select_rank(
     ----------
     tensor : array_like or sparse tensor
     ranks : sequence of int
+        Those to try, such as `range(1, 7)`.
     n_starts : int
         For each rank. After 50 sweeps only the best two go on.
     holdout : float
@@ -145,6 +146,10 @@ def select_rank(
     **options
         Those of `cp`. `max_time` is shared among all the fits, `callback` is called in each and can
         end it, and a model given as `init` starts its own rank.
+
+    Returns
+    -------
+    RankScan
 
     Warns
     -----

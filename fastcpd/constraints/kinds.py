@@ -1,4 +1,4 @@
-"""The constraints that users name. Each takes `columns`: the components it acts on, by default all."""
+"""The constraints that users name."""
 
 import math
 import numbers
@@ -33,14 +33,34 @@ class Constraint:
 
 @dataclass(frozen=True)
 class NonNegative(Constraint):
-    """No entry is below zero."""
+    """No entry is below zero.
+
+    Parameters
+    ----------
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+
+    Examples
+    --------
+    >>> fit = fc.cp(fc.outer([[1, -2], [3, 4]]), 1, constraints={1: fc.NonNegative()})
+    >>> fit.model.factors[1].round(6).ravel()
+    array([0.6, 0.8])
+    """
 
     columns: Columns = None
 
 
 @dataclass(frozen=True)
 class Box(Constraint):
-    """Every entry lies between two numbers. None is no bound."""
+    """Every entry lies between two numbers.
+
+    Parameters
+    ----------
+    lower, upper : float or None
+        None, like the default infinity, is no bound.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
     lower: Any = -math.inf
     upper: Any = math.inf
@@ -70,24 +90,70 @@ class Penalty(Constraint):
 
 
 class L1(Penalty):
-    """Adds strength · Σ|a|, which makes entries zero."""
+    """Adds strength · Σ|a|, which makes entries zero.
+
+    Parameters
+    ----------
+    strength : float
+        Finite, and zero or more. The loss that it is added to has no ½.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
 
 class Ridge(Penalty):
-    """Adds strength · Σa², which shrinks entries."""
+    """Adds strength · Σa², which shrinks entries.
+
+    Parameters
+    ----------
+    strength : float
+        Finite, and zero or more. The loss that it is added to has no ½.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
 
 class GroupLasso(Penalty):
-    """Adds strength · Σ column norms, which makes whole components zero."""
+    """Adds strength · Σ column norms, which makes whole components zero.
+
+    Parameters
+    ----------
+    strength : float
+        Finite, and zero or more. The loss that it is added to has no ½.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
 
 class Smooth(Penalty):
-    """Adds strength · Σ squared differences of neighbouring rows."""
+    """Adds strength · Σ squared differences of neighbouring rows.
+
+    Parameters
+    ----------
+    strength : float
+        Finite, and zero or more. The loss that it is added to has no ½.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
 
 @dataclass(frozen=True)
 class Simplex(Constraint):
-    """Each column, or with `axis=1` each row, is nonnegative and sums to one."""
+    """Each column, or with `axis=1` each row, is nonnegative and sums to one.
+
+    Parameters
+    ----------
+    axis : {0, 1}
+        The axis of the factor that is summed over.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+
+    Examples
+    --------
+    >>> fit = fc.cp(fc.outer([[1, 3], [1, 1]]), 1, constraints={0: fc.Simplex()})
+    >>> fit.model.factors[0].round(6).ravel()
+    array([0.25, 0.75])
+    """
 
     axis: int = 0
     columns: Columns = None
@@ -98,14 +164,28 @@ class Simplex(Constraint):
 
 @dataclass(frozen=True)
 class Unimodal(Constraint):
-    """A column rises to one peak, and then falls."""
+    """A column rises to one peak, and then falls.
+
+    Parameters
+    ----------
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
     columns: Columns = None
 
 
 @dataclass(frozen=True)
 class Monotone(Constraint):
-    """A column never falls or, with `increasing=False`, never rises."""
+    """A column never falls or, with `increasing=False`, never rises.
+
+    Parameters
+    ----------
+    increasing : bool
+        The direction, from the first row to the last.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
     increasing: bool = True
     columns: Columns = None
@@ -117,7 +197,15 @@ class Monotone(Constraint):
 
 @dataclass(frozen=True)
 class TopK(Constraint):
-    """A column has at most `k` nonzero entries."""
+    """A column has at most `k` nonzero entries.
+
+    Parameters
+    ----------
+    k : int
+        At least 1.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
     k: int
     columns: Columns = None
@@ -128,7 +216,13 @@ class TopK(Constraint):
 
 @dataclass(frozen=True)
 class Orthonormal(Constraint):
-    """The columns have unit norm, and are orthogonal to each other."""
+    """The columns have unit norm, and are orthogonal to each other.
+
+    Parameters
+    ----------
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+    """
 
     columns: Columns = None
 
@@ -137,7 +231,18 @@ class Orthonormal(Constraint):
 class Fixed(Constraint):
     """The columns are held at `values`, bit for bit.
 
-    `values` has a column for each of `columns`, or for every component. One column may be a vector.
+    Parameters
+    ----------
+    values : array_like
+        A column for each of `columns`, or for every component. One column may be a vector. It is copied.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+
+    Examples
+    --------
+    >>> fit = fc.cp(fc.outer([[1, 3], [3, 4]]), 1, constraints={0: fc.Fixed([2, 6])})
+    >>> fit.model.weights.round(6), fit.model.factors[0].ravel()
+    (array([2.5]), array([2., 6.]))
     """
 
     values: Any = field(repr=False)
@@ -163,6 +268,14 @@ class Custom(Constraint):
         `prox(column, step)` returns the a that minimises ½‖a - column‖² + step · g(a).
     value : callable, optional
         `value(column)` returns g. Without it, g is a constraint and adds nothing to the objective.
+    columns : int or sequence of int, optional
+        The components that it acts on. By default all.
+
+    Examples
+    --------
+    >>> nonnegative = fc.Custom(lambda column, step: np.maximum(column, 0))
+    >>> fc.cp(fc.outer([[1, 3], [3, 4]]), 1, constraints={0: nonnegative}).rel_error < 1e-10
+    True
     """
 
     prox: Callable[[np.ndarray, float], Any]

@@ -55,10 +55,22 @@ def _filled(kind: Any, first: np.ndarray, data: Observations, factors: Any, out:
 def impute(fit: Result, tensor: Any, *, observed: Any = None, out: np.ndarray | None = None) -> Any:
     """A copy of `tensor` with the model's values in its missing cells.
 
-    NaN and masked cells are missing, and so are those that the fit was told are, unless `observed`
-    is given anew. A sparse tensor stays sparse if its absent cells are zeros. If they are missing
-    the result is dense; `predict` gives single cells. A `DataArray` comes back as one, in its own order,
-    and a Dask array as a lazy one. To fill a mapped file without holding it, pass another as `out`.
+    Parameters
+    ----------
+    fit : CPResult or TuckerResult
+    tensor : array_like or sparse tensor
+        NaN and masked cells are missing, and so are those that the fit was told are.
+    observed : array_like or "stored", optional
+        As in `cp`, in place of the fit's.
+    out : ndarray, optional
+        Where to write a dense result. To fill a mapped file without holding it, pass another.
+
+    Returns
+    -------
+    ndarray, COO, DataArray or Dask array
+        A sparse tensor stays sparse if its absent cells are zeros. If they are missing the result is
+        dense; `predict` gives single cells. A `DataArray` comes back as one, in its own order, and a
+        Dask array as a lazy one.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""What a fit returns, and what its callback sees."""
+"""What a fit returns."""
 
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -79,7 +79,7 @@ class Result(Start[Model]):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the data."""
+        """The shape of the data."""
         return tuple(map(len, self.model.factors))
 
     @property
@@ -108,12 +108,46 @@ class Result(Start[Model]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CPResult(Result[CPModel]):
-    """What `cp` returns."""
+    """What `cp` returns: the start with the lowest objective. It is frozen.
+
+    Attributes
+    ----------
+    model : CPModel
+        Components by falling size, with unit columns where the constraints ignore scale.
+    rel_error : float
+        ‖X - model‖ / ‖X‖ over the known cells, unweighted; 0 for zero data.
+    objective : float
+        The loss plus the penalties.
+    n_iter : int
+        Sweeps run.
+    stop_reason : {"converged", "max_iter", "max_time", "callback"}
+    history : ndarray of shape (n_iter,)
+        The best objective so far, after each sweep.
+    starts : tuple of Start
+        Every start, in the order that they ran.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TuckerResult(Result[TuckerModel]):
-    """What `tucker` returns."""
+    """What `tucker` returns: the start with the lowest objective. It is frozen.
+
+    Attributes
+    ----------
+    model : TuckerModel
+        Orthonormal factors, and a core whose slices are orthogonal and fall in size.
+    rel_error : float
+        ‖X - model‖ / ‖X‖ over the known cells, unweighted; 0 for zero data.
+    objective : float
+        ‖X - model‖² over the known cells.
+    n_iter : int
+        Sweeps run.
+    stop_reason : {"converged", "max_iter", "max_time", "callback"}
+    history : ndarray of shape (n_iter,)
+        The best objective so far, after each sweep.
+    starts : tuple of Start
+        Every start, in the order that they ran.
+    """
 
 
 def any_fit(fit: Any) -> Result:

@@ -109,8 +109,13 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
         Shaped as the fitted tensor, but for `mode`. A sparse one is read as the fitted one was.
         Labelled data is aligned with the fit, and the scores are in the order of its samples.
     mode : int or name
+        The mode of the samples.
     observed, entry_weights
         For `new`, as in `cp`.
+
+    Returns
+    -------
+    Projection
 
     Examples
     --------

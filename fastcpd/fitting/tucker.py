@@ -47,6 +47,13 @@ def tucker(
     -------
     TuckerResult
 
+    Warns
+    -----
+    ConvergenceWarning
+        If the sweeps run out before `tol` is met.
+    UnobservedWarning
+        If a slice has no known cell.
+
     Examples
     --------
     >>> fit = fc.tucker(np.arange(60.0).reshape(3, 4, 5), [None, 2, 2])

@@ -21,7 +21,16 @@ def _log_if_wide(axes: Any, values: np.ndarray) -> None:
 
 
 def convergence(fit: Result) -> Any:
-    """A figure of each start's objective after each sweep, and of how far that is above the best one."""
+    """A figure of each start's objective after each sweep, and of how far that is above the best one.
+
+    Parameters
+    ----------
+    fit : CPResult or TuckerResult
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     starts = any_fit(fit).starts
     figure, ((whole, excess),) = grid(1, 2, (9, 3.4), sharex=True)
     for start in starts:
@@ -44,7 +53,16 @@ def convergence(fit: Result) -> Any:
 
 
 def rank_scan(scan: RankScan) -> Any:
-    """A figure of the table of `select_rank`, with the recommended rank marked and the rule's limits dotted."""
+    """A figure of the table of `select_rank`, with the recommended rank marked and the rule's limits dotted.
+
+    Parameters
+    ----------
+    scan : RankScan
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     if not isinstance(scan, RankScan):
         raise TypeError(f"scan must be the result of select_rank, not {type(scan).__name__}")
     figure, ((errors, cores, starts),) = grid(1, 3, (11, 3.4), sharex=True)
@@ -85,9 +103,20 @@ def _free_line(height: float, taken: list[float]) -> int:
 
 
 def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = None, top: int = 6) -> Any:
-    """A figure of each slice's residual against its leverage, with the `top` that stand out most named.
+    """A figure of each slice's residual against its leverage. Dotted lines mark twice each mean.
 
-    It takes the result of `fastcpd.outliers`, or that function's arguments. Dotted lines mark twice each mean.
+    Parameters
+    ----------
+    found : Outliers, CPResult or TuckerResult
+        The result of `fastcpd.outliers`, or a fit.
+    tensor, mode, observed
+        With a fit, as in `fastcpd.outliers`.
+    top : int
+        How many of the slices that stand out most are named.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     if isinstance(found, Result) and tensor is not None:
         found = influence.outliers(found, tensor, mode, observed=observed)

@@ -99,6 +99,10 @@ def components(fit: Any, *, components: Sequence[int] | None = None, bars: Seque
         Modes whose numbers are categories, such as identifiers.
     top : int
         The most bars in a panel. Of more categories, those of the largest magnitude are drawn.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     first, factors = model = as_model(fit.model if isinstance(fit, Result) else fit, "fit")
     names = fit.dimensions if isinstance(fit, Result) else {f"mode_{mode}": None for mode in range(len(factors))}

@@ -86,17 +86,48 @@ class COO:
 
     @classmethod
     def from_dense(cls, x: ArrayLike) -> "COO":
-        """The nonzero entries of an array."""
+        """The nonzero entries of an array.
+
+        Parameters
+        ----------
+        x : array_like
+            One or more modes of real numbers. NaN counts as nonzero.
+
+        Returns
+        -------
+        COO
+
+        Examples
+        --------
+        >>> fc.COO.from_dense([[0, 2], [3, 0]]).coords.tolist()
+        [[0, 1], [1, 0]]
+        """
         array = checks.real_array(x, "x", min_ndim=1)
         indices = np.nonzero(array)
         return cls(np.transpose(indices), array[indices], array.shape)
 
     @classmethod
     def from_frame(cls, frame: Any, modes: Sequence[Hashable], values: Hashable | None = None) -> "COO":
-        """A tensor from a pandas table, with a mode for each of the columns `modes`.
+        """A tensor from a pandas table, to which each row adds one entry.
 
-        Each row adds its entry in the column `values`, or 1. A mode's labels are its column's
-        distinct values, sorted, or its categories; they are kept in `labels`.
+        Parameters
+        ----------
+        frame : pandas.DataFrame
+        modes : sequence of column names
+            A column for each mode. The mode's `labels` are its distinct values, sorted, or its categories.
+        values : column name, optional
+            The column to sum. By default rows are counted.
+
+        Returns
+        -------
+        COO
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> x = fc.COO.from_frame(pd.DataFrame({"user": ["b", "a", "b"], "day": [1, 2, 1]}), ["user", "day"])
+        >>> x.labels["user"].tolist(), x.to_dense().tolist()
+        (['a', 'b'], [[0.0, 1.0], [2.0, 0.0]])
         """
         if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
             raise TypeError(f"frame must be a pandas DataFrame, not {type(frame).__name__}")
@@ -125,14 +156,17 @@ class COO:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each mode."""
         return self._shape
 
     @property
     def ndim(self) -> int:
+        """The number of modes."""
         return len(self._shape)
 
     @property
     def dtype(self) -> np.dtype:
+        """That of `values`: float32 or float64."""
         return self._values.dtype
 
     @property
@@ -146,7 +180,17 @@ class COO:
         return self._labels and dict(self._labels)
 
     def to_dense(self, fill: float = 0) -> np.ndarray:
-        """The whole array, with `fill` in the absent cells, if it fits in memory."""
+        """The whole array, if it fits in memory.
+
+        Parameters
+        ----------
+        fill : float
+            The value of the absent cells.
+
+        Returns
+        -------
+        ndarray
+        """
         checks.fits_in_memory(math.prod(self._shape) * self.dtype.itemsize, f"a dense array of shape {self._shape}")
         array = np.full(self._shape, fill, self.dtype) if fill else np.zeros(self._shape, self.dtype)
         array[self._indices] = self._values
