@@ -1,0 +1,1 @@
+"""A fuzzer for the file readers. It needs atheris and Linux."""
