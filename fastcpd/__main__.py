@@ -9,7 +9,8 @@ from typing import NoReturn
 import numpy as np
 
 import fastcpd as fc
-from fastcpd.io.files import writable_target
+from fastcpd.fitting.decompose import PROBLEMS
+from fastcpd.io.paths import writable_target
 from fastcpd.runtime.clock import on_first_compile, stopwatch
 from fastcpd.tensors.coo import as_tensor
 from fastcpd.tensors.intake import as_blocks, complete_storage
@@ -31,7 +32,7 @@ def _parser() -> _Parser:
     parser.add_argument("--rank", type=int, metavar="R", help="the number of components; needed with FILE")
     parser.add_argument("--nonnegative", action="store_true", help="keep every factor nonnegative")
     parser.add_argument("--starts", type=int, default=1, metavar="N", help="keep the best of N starts (default: 1)")
-    parser.add_argument("--loss", choices=("gaussian", "poisson"), default="gaussian", help="poisson is for counts")
+    parser.add_argument("--loss", choices=tuple(PROBLEMS), default="gaussian", help="poisson is for counts")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random start (default: 0)")
     parser.add_argument("--index-base", type=int, choices=(0, 1), help="the first index in FILE (default: detected)")
     parser.add_argument("--output", type=Path, metavar="OUT", help="save the fit to this .npz file, for fastcpd.load")
@@ -39,6 +40,7 @@ def _parser() -> _Parser:
 
 
 def _planted(loss: str) -> tuple[np.ndarray, str]:
+    """A tensor to show the command with, and its description."""
     rng = np.random.default_rng(2027)
     signal = np.einsum("ir,jr,kr->ijk", *(rng.random((length, _PLANTED_RANK)) for length in _PLANTED_SHAPE))
     if loss == "poisson":
@@ -48,7 +50,7 @@ def _planted(loss: str) -> tuple[np.ndarray, str]:
     return signal + noise, f"planted rank {_PLANTED_RANK} with {_PLANTED_NOISE:.0%} noise"
 
 
-def _read(path: str, index_base: int | None) -> np.ndarray | fc.COO:
+def _read_data(path: str, index_base: int | None) -> np.ndarray | fc.COO:
     try:
         tensor = fc.read_tensor(path, index_base, mapped=True)
     except OSError as error:
@@ -66,26 +68,41 @@ def _announce_compiling() -> None:
     print("compiling kernels; they are cached for later runs", file=sys.stderr, flush=True)
 
 
-def _fit_and_report(tensor: np.ndarray | fc.COO, name: str, rank: int, options: argparse.Namespace) -> None:
-    constraints, counts = fc.NonNegative() if options.nonnegative else None, options.loss == "poisson"
-    with on_first_compile(_announce_compiling), stopwatch() as clock, warnings.catch_warnings(record=True) as caught:
-        fit = fc.cp(tensor, rank, constraints=constraints, loss=options.loss, n_starts=options.starts, rng=options.seed)
-        seconds = clock.working
+def _count_gaps(tensor: np.ndarray | fc.COO, dtype: np.dtype) -> int:
+    return count_cells(complete_storage(as_blocks(tensor) or as_tensor(tensor, 2), dtype), np.isnan)
+
+
+def _report(tensor: np.ndarray | fc.COO, name: str, fit: fc.CPResult, options: argparse.Namespace) -> None:
+    counts, weights = options.loss == "poisson", fit.model.weights
     stored = f", {tensor.nnz} entries" if isinstance(tensor, fc.COO) else ""
-    gaps = count_cells(complete_storage(as_blocks(tensor) or as_tensor(tensor, 2), fit.model.weights.dtype), np.isnan)
     print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}{stored}")
-    if gaps:
+    if gaps := _count_gaps(tensor, weights.dtype):
         print(f"missing         {gaps} cells")
-    print(f"rank            {rank}{', Poisson' if counts else ', nonnegative' if constraints else ''}")
+    print(f"rank            {len(weights)}{', Poisson' if counts else ', nonnegative' if options.nonnegative else ''}")
     if counts:
         print(f"objective       {fit.objective:.10g}")
     print(f"relative error  {fit.rel_error:.7g}")
     print(f"fit             {1 - fit.rel_error:.7f}")
     print(f"sweeps          {fit.n_iter} ({'converged' if fit.converged else 'not converged'})")
     if options.starts > 1:
-        print(
-            f"starts          {len(fit.starts)}, with objectives {', '.join(f'{s.objective:.7g}' for s in fit.starts)}"
-        )
+        objectives = ", ".join(f"{start.objective:.7g}" for start in fit.starts)
+        print(f"starts          {len(fit.starts)}, with objectives {objectives}")
+
+
+def _run(options: argparse.Namespace) -> None:
+    if options.output:
+        _check_output(options.output, options.file)
+    tensor: np.ndarray | fc.COO
+    if options.file is None:
+        tensor, name = _planted(options.loss)
+    else:
+        tensor, name = _read_data(options.file, options.index_base), options.file
+    rank = _PLANTED_RANK if options.rank is None else options.rank
+    constraints = fc.NonNegative() if options.nonnegative else None
+    with on_first_compile(_announce_compiling), stopwatch() as clock, warnings.catch_warnings(record=True) as caught:
+        fit = fc.cp(tensor, rank, constraints=constraints, loss=options.loss, n_starts=options.starts, rng=options.seed)
+        seconds = clock.working
+    _report(tensor, name, fit, options)
     print(f"time            {seconds:.3f} s, and {clock.compiling:.1f} s to compile or load kernels")
     for warning in caught:
         print(f"fastcpd: warning: {warning.message}", file=sys.stderr)
@@ -95,7 +112,7 @@ def _fit_and_report(tensor: np.ndarray | fc.COO, name: str, rank: int, options: 
 
 
 def main(argv: list[str] | None = None) -> None:
-    """Run the command."""
+    """Run the command with the arguments `argv`, by default the process's own. Bad input exits with status 2."""
     parser = _parser()
     options = parser.parse_args(argv)
     if options.file is not None and options.rank is None:
@@ -103,16 +120,8 @@ def main(argv: list[str] | None = None) -> None:
     for name, least in ("seed", 0), ("starts", 1):
         if getattr(options, name) < least:
             parser.error(f"--{name} must be at least {least}, not {getattr(options, name)}")
-    rank = _PLANTED_RANK if options.rank is None else options.rank
-    tensor: np.ndarray | fc.COO
     try:
-        if options.output:
-            _check_output(options.output, options.file)
-        if options.file is None:
-            tensor, name = _planted(options.loss)
-        else:
-            tensor, name = _read(options.file, options.index_base), options.file
-        _fit_and_report(tensor, name, rank, options)
+        _run(options)
     except (ValueError, TypeError, MemoryError, OSError) as error:
         parser.error(str(error) or "out of memory")
     except KeyboardInterrupt:

@@ -66,7 +66,7 @@ def test_every_format(name, tmp_path, capsys):
         (npy(NOISY).replace(b"(12", b"((2"), "--rank 2", "is damaged"),
         (b"", "--rank 2", "no numbers"),
         (b"1 1 2.0\n1 2\n", "--rank 2", "line 2: there are 2 numbers"),
-        (npy(np.array([[None]])), "--rank 2", "not a .npy file of numbers"),
+        (npy(np.array([[None]])), "--rank 2", "pickled objects"),
         (npy(np.ones(3)), "--rank 2", "2 or more modes"),
         (npy(NOISY * 1j), "--rank 2", "real numbers"),
         (npy(NOISY * np.nan), "--rank 2", "no known cell"),

@@ -1,5 +1,7 @@
 import gzip
+import io
 import os
+import zipfile
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pyttb
 from support import full
 
 import fastcpd as fc
+from fastcpd import checks
 from fastcpd.io import files, lines
 
 ENTRIES = "1 1 1 1.5\n2 3 1 -2\n12 1 2 3e-2\n"
@@ -71,6 +74,19 @@ def test_spellings_of_a_model(read, spelling):
 
 def test_column_names(read):
     assert_same(read("i,j,k,count\n" + ENTRIES.replace(" ", ",")), EXPECTED)
+    assert_same(read("i\tj\tcount\tvalue\n" + ENTRIES.replace(" ", "\t")), EXPECTED)
+
+
+def test_one_plain_decimal_settles_the_points_among_semicolons(read):
+    assert read("1;1.200\n2;3.400\n3;0.125\n").values.tolist() == [1.2, 3.4, 0.125]
+
+
+@pytest.mark.parametrize("read", [1 << 15], indirect=True)
+def test_text_that_could_take_for_ever(read):
+    for line in "1" + ", " * 60 + "2 3", "1 1 " + "1" * 200_000 + "x":
+        with pytest.raises(ValueError, match="is not a number"):
+            read(line)
+    assert_same(read("a\n" * 100_000 + ENTRIES), EXPECTED)
 
 
 def test_dense_order(read):
@@ -125,6 +141,11 @@ def test_one_entry_and_its_base(read, text, options, coords, shape):
         ("ktensor\n2\n2 1\n1\n3\nmatrix\n2\n1 1\n1\n", {}, r"line 8: factor 0 has shape \(1, 1\)"),
         ("i,j,k,value\n1,1,1,\n", {}, "line 1: there are 4 column names, over rows of 3"),
         (",i,j,value\n0,1,1,2.5\n", {}, "line 1: the first column has no name"),
+        ("i\tj\tk\tvalue\n1\t1\t1\t\n", {}, "line 1: there are 4 column names, over rows of 3"),
+        ("\ti\tj\tvalue\n0\t1\t1\t2.5\n", {}, "line 1: the first column has no name"),
+        ("Count,i,j\n1200,1,2\n", {}, "line 1: the values must be the last column; move 'Count'"),
+        ("1;1;950\n1;2;1.200\n2;1;3.400\n", {}, "line 2: among semicolons, '1.200' may mean 1200"),
+        (",\v,\n1 1 1\n", {}, "line 1: '' is not a number"),
         ("0,1,2\n1,1,5\n", {}, "line 1: these may be column numbers"),
         ("%%MatrixMarket matrix coordinate real general\n%\n3 3 1\n1 1 5\n", {}, "line 1: this is a Matrix Market"),
         ('1,1,"1,234"\n2,2,"2,500"\n', {}, "line 1: .* is not a number"),
@@ -150,6 +171,83 @@ def test_a_flipped_bit_in_a_gzipped_array(tmp_path, read):
     content[-10] ^= 1
     with pytest.raises(ValueError, match="damaged"):
         read(content)
+
+
+def npy(data=b"", **changes):
+    """A .npy file whose header need not be true."""
+    header = repr({"descr": "<f8", "fortran_order": False, "shape": (1,)} | changes).encode()
+    return b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + data
+
+
+def npz(method=zipfile.ZIP_STORED, **changes):
+    arrays = {"coords": npy(bytes(8), shape=(1, 1)), "values": npy(bytes(8)), "shape": npy(b"\2", descr="u1")}
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        for name, content in (arrays | changes).items():
+            archive.writestr(f"{name}.npy", content)
+    return file.getvalue()
+
+
+def with_listing(offset, new):
+    """A sound .npz file, but for a field in the first entry of its list of members."""
+    content = bytearray(npz())
+    place = content.index(b"PK\1\2") + offset
+    content[place : place + len(new)] = new
+    return content
+
+
+DAMAGED = {
+    "a vast shape": (npy(shape=(10**6, 10**6)), "too short for an array of shape"),
+    "a vast shape, gzipped": (gzip.compress(npy(shape=(10**6, 10**6))), "too short for an array of shape"),
+    "a vast shape, zipped": (npz(values=npy(shape=(10**12,))), "too short for an array of shape"),
+    "a negative length": (npy(bytes(8), shape=(-1,)), "no array has shape"),
+    "a length past 64 bits": (npy(shape=(0, 2**70)), "no array has shape"),
+    "items of no size": (npy(shape=(10**18,), descr="V0"), "no array has shape"),
+    "no dtype": (npy(descr=()), "header cannot be read"),
+    "a deep header": (b"\x93NUMPY\1\0\x28\x23" + b"-" * 8999 + b"1", "header cannot be read"),
+    "a shape too small": (npy(bytes(16)), "goes on past the array"),
+    "no character": (npy(b"\xff" * 4, descr="<U1"), "other than Unicode"),
+    "times in steps of 0": (npy(bytes(8), descr="<M8[0s]"), "times has no unit"),
+    "times with no unit": (npy(bytes(8), descr="<M8"), "times has no unit"),
+    "a member that is no array": (npz(values=b"text"), "header cannot be read"),
+    "another compression": (npz(zipfile.ZIP_BZIP2), "compressed in a way"),
+    "a newer zip": (with_listing(6, b"\xff"), "zip file version"),
+    "a password": (with_listing(8, b"\1"), "encrypted"),
+    "a vast member": (with_listing(24, b"\0\0\0\xf0"), "too short for the arrays"),
+    "a member before the start": (npz()[:-6] + b"\0\0\1\0\0\0", "too short for the arrays"),
+}
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("kind", DAMAGED)
+def test_damaged_arrays_are_refused(tmp_path, kind, mapped):
+    content, words = DAMAGED[kind]
+    (tmp_path / "x").write_bytes(content)
+    with pytest.raises(ValueError, match=f"x: .*{words}"):
+        fc.read_tensor(tmp_path / "x", mapped=mapped)
+
+
+def test_an_array_larger_than_memory_can_only_be_mapped(tmp_path, monkeypatch):
+    fc.write_tensor(tmp_path / "x.npy", np.eye(40))
+    monkeypatch.setattr(checks, "_MEMORY", 10_000)
+    np.testing.assert_array_equal(fc.read_tensor(tmp_path / "x.npy", mapped=True), np.eye(40))
+    with pytest.raises(ValueError, match="its array needs"):
+        fc.read_tensor(tmp_path / "x.npy")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs /dev/fd")
+@pytest.mark.parametrize("name", ["x.tns", "x.npy", "x.npy.gz"])
+def test_a_pipe(tmp_path, name):
+    fc.write_tensor(tmp_path / name, np.eye(2))
+    out, into = os.pipe()
+    os.write(into, (tmp_path / name).read_bytes())
+    os.close(into)
+    with open(out):
+        np.testing.assert_array_equal(fc.read_tensor(f"/dev/fd/{out}", mapped=True), np.eye(2))
+
+
+def test_large_unsigned_coordinates_stay_exact(tmp_path):
+    np.savez(tmp_path / "x.npz", coords=np.uint64([[2**60 + 3]]), values=[1], shape=[2**61])
+    assert fc.read_tensor(tmp_path / "x.npz", index_base=1).coords.tolist() == [[2**60 + 2]]
 
 
 def test_unsigned_coordinates_do_not_wrap_around(tmp_path):

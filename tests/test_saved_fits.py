@@ -15,6 +15,7 @@ from support import full, planted
 
 import fastcpd as fc
 from fastcpd.__main__ import main
+from fastcpd.models import identity, is_long_identity
 
 X = planted((4, 3, 5), 2, noise=0.05)
 VERSION_1 = Path(__file__).parent / "data"
@@ -45,6 +46,11 @@ def path(tmp_path):
 def round_trip(fit, path):
     fc.save(path, fit)
     return fc.load(path)
+
+
+def contents(path):
+    with np.load(path) as arrays:
+        return dict(arrays), json.loads(arrays["header"].item())
 
 
 def with_labels(labels):
@@ -92,6 +98,8 @@ def test_every_constraint_comes_back(path):
     [
         np.array(["a", "日本", "$x$\n"]),
         np.array(["a\0", "", "é"], np.dtypes.StringDType()),
+        np.array(["a", None, "None"], np.dtypes.StringDType(na_object=None)),
+        np.array(pd.array(["a", None], "string")),
         np.array([2**63 + 1, 0], np.uint64),
         np.array(["2020-01-01T00:00:00.000000001", "NaT"], "M8[ns]"),
         np.array(["007", 7, 2**70, None], object),
@@ -154,15 +162,13 @@ def test_damage_is_refused_or_harmless(path):
 
 def test_foreign_and_newer_files_are_refused(path):
     fc.save(path, fc.cp(X, 1))
-    with np.load(path) as file:
-        arrays = dict(file)
-    header = json.loads(arrays["header"].item())
+    arrays, header = contents(path)
     for changes, words in [
         ({"header": json.dumps(header | {"version": 2}).encode()}, "version 2, and is newer"),
         ({"header": json.dumps(header | {"format": "other"}).encode()}, "not a saved fit"),
         ({"header": np.arange(3)}, "not a saved fit"),
         ({"factor_1": np.ones((9, 1))}, "not a cp model of shape"),
-        ({"weights": np.array([print])}, "allow_pickle=False"),
+        ({"weights": np.array([print])}, "pickled objects"),
     ]:
         np.savez(path, **(arrays | changes))
         with pytest.raises(ValueError, match=words):
@@ -171,6 +177,43 @@ def test_foreign_and_newer_files_are_refused(path):
         fc.write_tensor(path.with_name(name), fc.COO.from_dense(X) if name == "x.npz" else X)
         with pytest.raises(ValueError, match=f"{name}: it is not a saved fit"):
             fc.load(path.with_name(name))
+
+
+def labelled(*items):
+    return {"labels": [["a", {"objects": [*items, 1, 2, 3]}], ["b", None], ["c", None]]}
+
+
+@pytest.mark.parametrize(
+    ("part", "changes", "words"),
+    [
+        ("fit", {"n_iter": 2.5}, "n_iter must be of type int"),
+        ("fit", {"stop_reason": None}, "stop_reason must be of type str"),
+        ("setting", {"hidden": 0}, "damaged"),
+        ("setting", {"hidden": [[4.0, 3, 5], {"array": "array_0"}]}, "must be an integer"),
+        ("setting", {"hidden": [[4, 3, 5], {"array": "absent"}]}, "it lacks 'absent'"),
+        ("setting", {"labels": 0}, "labels must be of type list"),
+        ("setting", {"constraints": []}, "its constraints do not suit"),
+        ("setting", labelled({"tuple": {"array": "vast"}}), "is not a value that this release reads"),
+        ("setting", labelled({"scalar": ["<U1", {"bytes": ["ffffffff"]}]}), "other than Unicode"),
+        ("setting", labelled({"datetime": ["2020-01-01T00:00+00:00", "Europe"]}), "time zone 'Europe' is not known"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_header_is_refused(path, part, changes, words):
+    fc.save(path, fc.cp(X, 1, observed=X.min() < X))
+    arrays, header = contents(path)
+    header[part] |= changes
+    np.savez(path, **arrays | {"header": json.dumps(header).encode(), "vast": np.empty((10**15, 0))})
+    with pytest.raises(ValueError, match=words):
+        fc.load(path)
+
+
+def test_an_identity_factor_is_no_longer_than_the_core(path):
+    model = fc.TuckerModel(np.ones((1, 2000)), [np.ones((2, 1)), identity(2000, np.dtype(float))])
+    assert is_long_identity(round_trip(model, path).factors[1])
+    np.savez(path, **contents(path)[0] | {"factor_1": np.empty((10**12, 0))})
+    with pytest.raises(ValueError, match="is empty"):
+        fc.load(path)
 
 
 def test_version_1_still_opens():

@@ -1,1 +1,1 @@
-"""Tensor files."""
+"""Files of tensors and of fits."""

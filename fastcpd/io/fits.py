@@ -1,35 +1,32 @@
 """`save` and `load`. docs/files.md describes the format, which every later release must still read."""
 
-import functools
 import json
-import math
-import operator
 import os
-import zipfile
-from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints import by_mode
-from fastcpd.fitting.alignment import unpacked_known
 from fastcpd.fitting.decompose import PROBLEMS
 from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResult, any_fit
-from fastcpd.io.files import DAMAGE, checked_path, replacing
+from fastcpd.io.masks import packed_mask, unpacked_mask
+from fastcpd.io.numpy_reader import NPZ_MAGIC, Archive
+from fastcpd.io.paths import checked_path, replacing
+from fastcpd.io.reading import DamageError, opened
 from fastcpd.io.records import decoded, encoded
 from fastcpd.models import CPModel, TuckerModel, as_model, identity, is_long_identity
-from fastcpd.tensors.coo import as_coo, has_sparse_chunks
-from fastcpd.tensors.intake import Masks
-from fastcpd.tensors.observations import check_broadcasts
+from fastcpd.tensors.labels import Labels
 
 FORMAT, VERSION = "fastcpd fit", 1
-_KINDS: dict[str, tuple[Any, Any]] = {"cp": (CPResult, CPModel), "tucker": (TuckerResult, TuckerModel)}
-_NUMBERS = {"rel_error": float, "objective": float, "n_iter": int, "stop_reason": str}
-# A garbled archive may also seek before its start, or claim a password or an unknown compression.
-_UNREADABLE = *DAMAGE, OSError, RuntimeError, ArithmeticError, LookupError, AttributeError, TypeError, ValueError
+_MODELS: dict[str, Any] = {"cp": CPModel, "tucker": TuckerModel}
+_RESULTS: dict[str, Any] = {"cp": CPResult, "tucker": TuckerResult}
+_START_FIELDS = {"rel_error": float, "objective": float, "n_iter": int, "stop_reason": str}
+# What follows from a header in which any value may be missing, of the wrong type, or nested too deeply.
+_MALFORMED = LookupError, AttributeError, TypeError, ValueError, ArithmeticError, RuntimeError
 
 Arrays = dict[str, np.ndarray]
+Record = dict[str, Any]
 
 
 def _model_arrays(model: CPModel | TuckerModel) -> Arrays:
@@ -37,49 +34,35 @@ def _model_arrays(model: CPModel | TuckerModel) -> Arrays:
     return {model._fields[0]: model[0]} | {f"factor_{mode}": factor for mode, factor in enumerate(factors)}
 
 
-def _start_record(start: Start, prefix: str, arrays: Arrays) -> dict[str, Any]:
+def _start_record(start: Start, prefix: str, arrays: Arrays) -> Record:
     named = _model_arrays(start.model) | {"history": start.history}
     arrays |= {prefix + name: array for name, array in named.items()}
-    return {name: encoded(kind(getattr(start, name)), arrays) for name, kind in _NUMBERS.items()}
+    return {name: encoded(kind(getattr(start, name)), arrays) for name, kind in _START_FIELDS.items()}
 
 
-def _hidden_bits(fit: Result) -> list[Any] | None:
-    """The shape of the mask, which broadcasts to the fit's, and its packed bits. A lazy mask is computed.
-
-    For a COO, the shape and the hidden cells.
-    """
-    if not isinstance(fit.setting.hidden, Masks):
-        return None if fit.setting.hidden is None else [list(fit.shape), fit.setting.hidden]
-    masks = [mask for mask in fit.setting.hidden if mask is not None]
-    if len(masks) == 1 and has_sparse_chunks(masks[0]) and fit.setting.hidden.observed is None:
-        weights: Any = as_coo(masks[0])
-        return [list(fit.shape), weights.coords[weights.values == 0]]
-    checks.fits_in_memory(3 * math.prod(np.broadcast_shapes(*map(np.shape, masks))), "saving the fit's mask")
-    known = functools.reduce(
-        operator.and_, ((np.asarray(as_coo(m)) if has_sparse_chunks(m) else m) != 0 for m in masks)
-    )
-    return [list(known.shape), np.packbits(np.asarray(~known))]
-
-
-def _model_header(model: CPModel | TuckerModel) -> dict[str, Any]:
-    kind = "cp" if isinstance(model, CPModel) else "tucker"
-    return {"format": FORMAT, "version": VERSION, "kind": kind, "shape": list(map(len, model.factors))}
-
-
-def _header(fit: Result | CPModel | TuckerModel, arrays: Arrays) -> dict[str, Any]:
-    if isinstance(fit, CPModel | TuckerModel):
-        arrays |= _model_arrays(model := as_model(fit, "fit"))
-        return _model_header(model) | {"fit": None}
-    setting = any_fit(fit).setting
+def _setting_record(setting: Setting, shape: tuple[int, ...], arrays: Arrays) -> Record:
     parts = {
         "loss": setting.loss,
         "constraints": [list(stack) for stack in setting.constraints],
         "stored": bool(setting.stored),
-        "hidden": _hidden_bits(fit),
+        "hidden": None if setting.hidden is None else packed_mask(setting.hidden, shape),
         "labels": setting.labels and [list(item) for item in setting.labels.items()],
     }
-    return _model_header(fit.model) | {
-        "setting": {name: encoded(part, arrays) for name, part in parts.items()},
+    return {name: encoded(part, arrays) for name, part in parts.items()}
+
+
+def _model_header(model: CPModel | TuckerModel) -> Record:
+    kind = "cp" if isinstance(model, CPModel) else "tucker"
+    return {"format": FORMAT, "version": VERSION, "kind": kind, "shape": list(map(len, model.factors))}
+
+
+def _header(fit: Result | CPModel | TuckerModel, arrays: Arrays) -> Record:
+    """The arrays that it refers to are added to `arrays`."""
+    if isinstance(fit, CPModel | TuckerModel):
+        arrays |= _model_arrays(model := as_model(fit, "fit"))
+        return _model_header(model) | {"fit": None}
+    return _model_header(any_fit(fit).model) | {
+        "setting": _setting_record(fit.setting, fit.shape, arrays),
         "fit": _start_record(fit, "", arrays),
         "starts": [
             None if start.model is fit.model else _start_record(start, f"start_{number}_", arrays)
@@ -89,9 +72,32 @@ def _header(fit: Result | CPModel | TuckerModel, arrays: Arrays) -> dict[str, An
 
 
 def save(path: str | os.PathLike[str], fit: Result | CPModel | TuckerModel) -> None:
-    """Write the result of `cp` or `tucker`, or only a model, to a `.npz` file of exactly that name, without pickle.
+    """Write a fit to a `.npz` file, without pickle. A failed write leaves an old file whole.
 
-    A failed write leaves an old file whole. A `Custom` constraint's functions are recorded by name only.
+    Parameters
+    ----------
+    path : str or path-like
+        The file. No suffix is added.
+    fit : CPResult, TuckerResult, CPModel or TuckerModel
+        A fit is written with every start, its constraints, its mask and its labels. A `Custom`
+        constraint's functions are recorded by name only.
+
+    Raises
+    ------
+    TypeError
+        If a label is of a type that the format cannot hold.
+    OSError
+        If the file cannot be written.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "fit.npz")
+    ...     fc.save(path, fc.cp([[1, 2], [2, 4], [3, 6]], 1))
+    ...     with np.load(path) as arrays:
+    ...         print(sorted(arrays))
+    ['factor_0', 'factor_1', 'header', 'history', 'weights']
     """
     target, arrays = checked_path(path), dict[str, Any]()
     header = json.dumps(_header(fit, arrays), allow_nan=False)
@@ -99,86 +105,130 @@ def save(path: str | os.PathLike[str], fit: Result | CPModel | TuckerModel) -> N
         np.savez(file, header=np.array(header.encode("ascii")), allow_pickle=False, **arrays)
 
 
-def _model(prefix: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
-    kind, shape = _KINDS[header["kind"]][1], header["shape"]
+def _typed(value: Any, name: str, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def _read_model(prefix: str, header: Record, arrays: Archive) -> Any:
+    kind, shape = _MODELS[header["kind"]], header["shape"]
+    first = checks.real_array(arrays[prefix + kind._fields[0]], kind._fields[0])
     factors = [arrays[f"{prefix}factor_{mode}"] for mode in range(len(shape))]
-    factors = [identity(len(f), f.dtype) if f.shape[1:] == (0,) and kind is TuckerModel else f for f in factors]
-    model: Any = as_model((arrays[prefix + kind._fields[0]], factors))
+    if kind is TuckerModel:
+        # An array with no columns may claim any length, so only the core's word is taken for it.
+        factors = [
+            identity(length, first.dtype) if factor.shape == (length, 0) else factor
+            for factor, length in zip(factors, first.shape, strict=True)
+        ]
+    model: Any = as_model((first, factors))
     if not isinstance(model, kind) or list(map(len, model.factors)) != shape:
         raise ValueError(f"its arrays are not a {header['kind']} model of shape {shape}")
     return model
 
 
-def _start(record: dict[str, Any], prefix: str, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Start:
-    model = _model(prefix, header, arrays)
+def _read_start(record: Record, prefix: str, header: Record, arrays: Archive) -> Start:
+    model = _read_model(prefix, header, arrays)
     history = checks.real_array(arrays[f"{prefix}history"], "history", 1, may_be_empty=True)
     history.setflags(write=False)
-    return Start(model, history=history, **{name: to(decoded(record[name], arrays)) for name, to in _NUMBERS.items()})
+    fields = {name: _typed(decoded(record[name], arrays), name, kind) for name, kind in _START_FIELDS.items()}
+    return Start(model, history=history, **fields)
 
 
-def _hidden(shape: list[int], lengths: list[int], bits: np.ndarray) -> Any:
-    check_broadcasts(tuple(lengths), "its mask", tuple(shape))
-    if bits.ndim == 2:
-        return checks.coordinates(bits, tuple(shape)).astype(np.intp)
-    if (bits.dtype, bits.shape) != (np.uint8, ((math.prod(lengths) + 7) // 8,)):
-        raise ValueError(f"its mask does not suit the shape {lengths}")
-    return bits if lengths == shape else Masks(unpacked_known(bits, lengths), None)
+def _checked_labels(pairs: list[Any], shape: tuple[int, ...]) -> Labels:
+    labels = dict(_typed(pairs, "labels", list))
+    if len(labels) != len(shape) or any(
+        each is not None and _typed(each, "labels", np.ndarray).shape != (length,)
+        for each, length in zip(labels.values(), shape, strict=True)
+    ):
+        raise ValueError(f"its labels do not suit the shape {shape}")
+    return labels
 
 
-def _setting(header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Setting:
-    parts, shape = {name: decoded(part, arrays) for name, part in header["setting"].items()}, header["shape"]
-    hidden, labels = parts["hidden"] and _hidden(shape, *parts["hidden"]), parts["labels"] and dict(parts["labels"])
-    checks.choice(parts["loss"], "loss", tuple(PROBLEMS))
-    for each, length in zip(labels.values(), shape, strict=True) if labels else ():
-        if each is not None and each.shape != (length,):
-            raise ValueError(f"its labels do not suit the shape {shape}")
-    stacks = by_mode(dict(enumerate(parts["constraints"])), len(shape))
-    return Setting(parts["loss"], stacks, bool(parts["stored"]), hidden, labels)
+def _read_setting(record: Record, shape: tuple[int, ...], arrays: Archive) -> Setting:
+    loss, stacks, stored, hidden, labels = (
+        decoded(record[name], arrays) for name in ("loss", "constraints", "stored", "hidden", "labels")
+    )
+    checks.choice(loss, "loss", tuple(PROBLEMS))
+    if len(_typed(stacks, "constraints", list)) != len(shape):
+        raise ValueError(f"its constraints do not suit the shape {shape}")
+    return Setting(
+        loss,
+        by_mode(dict(enumerate(stacks)), len(shape)),
+        _typed(stored, "stored", bool),
+        None if hidden is None else unpacked_mask(hidden, shape),
+        None if labels is None else _checked_labels(labels, shape),
+    )
 
 
-class _RefusalError(Exception):
-    """The file is sound, but is not one that this release reads."""
+def _read_fit(header: Record, arrays: Archive) -> Any:
+    if header["fit"] is None:
+        return _read_model("", header, arrays)
+    best = _read_start(header["fit"], "", header, arrays)
+    starts = tuple(
+        best if record is None else _read_start(record, f"start_{number}_", header, arrays)
+        for number, record in enumerate(_typed(header["starts"], "starts", list))
+    )
+    setting = _read_setting(header["setting"], tuple(map(len, best.model.factors)), arrays)
+    return _RESULTS[header["kind"]](**vars(best), starts=starts, setting=setting)
 
 
-def _read(file: BinaryIO) -> Any:
-    if not b"PK\x03\x04".startswith(file.read(4)):
-        raise _RefusalError("it is not a saved fit, nor any .npz file")
-    with zipfile.ZipFile(file) as archive:
-        if damaged := archive.testzip():
-            raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-    file.seek(0)
-    with np.load(file, allow_pickle=False) as arrays:
-        text = arrays["header"][()] if "header" in arrays else None
-        if (
-            not isinstance(text, bytes)
-            or not text.startswith(b"{")
-            or (header := json.loads(text)).get("format") != FORMAT
-        ):
-            raise _RefusalError(f"it is not a saved fit: it has no header of ours among its arrays {list(arrays)[:8]}")
-        if checks.integer(header["version"], "version", 1) > VERSION:
-            raise _RefusalError(
-                f"it has format version {header['version']}, and is newer than this release, which reads up to "
-                f"{VERSION}; upgrade fastcpd"
-            )
-        if header["fit"] is None:
-            return _model("", header, arrays)
-        best = _start(header["fit"], "", header, arrays)
-        starts = tuple(
-            best if record is None else _start(record, f"start_{number}_", header, arrays)
-            for number, record in enumerate(header["starts"])
+def _read_header(arrays: Archive) -> Record:
+    """Refuse a file that is sound, but is not one that this release reads."""
+    text = arrays["header"][()] if "header" in arrays else None
+    try:
+        header: Record = json.loads(text) if isinstance(text, bytes) and text.startswith(b"{") else {}
+    except (ValueError, RecursionError) as error:
+        raise DamageError(f"its header is not JSON: {error}") from None
+    if header.get("format") != FORMAT:
+        raise ValueError(f"it is not a saved fit: it has no header of ours among its arrays {list(arrays)[:8]}")
+    if checks.integer(header.get("version"), "its format version", 1) > VERSION:
+        raise ValueError(
+            f"it has format version {header['version']}, and is newer than this release, which reads up to "
+            f"{VERSION}; upgrade fastcpd"
         )
-        return _KINDS[header["kind"]][0](**vars(best), starts=starts, setting=_setting(header, arrays))
+    return header
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `CPResult`, `TuckerResult` or model that `save` wrote, bit for bit. No code in the file is run.
+    """Read what `save` wrote, bit for bit. No code in the file is run.
 
-    A truncated, damaged, foreign or newer file is a `ValueError`.
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    CPResult, TuckerResult, CPModel or TuckerModel
+        The fit or the model that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, not a saved fit, or of a newer format.
+    OSError
+        If the file cannot be read.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> fit = fc.cp([[1, 2], [2, 4], [3, 6]], 1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "fit.npz")
+    ...     fc.save(path, fit)
+    ...     loaded = fc.load(path)
+    >>> loaded.shape, loaded.objective == fit.objective
+    ((3, 2), True)
     """
-    with checked_path(path).open("rb") as file:
+    with opened(path) as (file, size):
+        if not NPZ_MAGIC.startswith(file.read(len(NPZ_MAGIC))):  # a shorter file was cut
+            raise ValueError("it is not a saved fit, nor any .npz file")
+        arrays = Archive(file, size)
+        header = _read_header(arrays)
         try:
-            return _read(file)
-        except _RefusalError as error:
-            raise ValueError(f"{path}: {error}") from None
-        except _UNREADABLE as error:
-            raise ValueError(f"{path}: it is truncated, or is damaged ({type(error).__name__}: {error})") from None
+            return _read_fit(header, arrays)
+        except DamageError:
+            raise
+        except _MALFORMED as error:
+            raise DamageError(f"it lacks {error}" if isinstance(error, KeyError) else error) from None

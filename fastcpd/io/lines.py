@@ -12,8 +12,10 @@ _CHUNK = 1 << 15  # lines parsed at a time
 # Spreadsheets and Windows C libraries spell bad values with a #, and those start no comment.
 _COMMENT = re.compile(r"#(?!N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|(?:INF|IND|[QS]NAN)0*\b)|//")
 _QUOTED = re.compile(r'"([^"]*)"')
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
-_COMMAS_ONLY = re.compile(r"[^\s,]*(\s*,\s*[^\s,]*)+")
+# Possessive quantifiers (*+ and ++) never back up, so that a long line that does not match fails in linear time.
+_NUMBER = re.compile(r"[+-]?((\d++\.?\d*+|\.\d++)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
+_COMMAS_ONLY = re.compile(r"[^\s,]*+(?:\s*+,\s*+[^\s,]*+)+")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
 class LineError(ValueError):
@@ -64,13 +66,21 @@ class Lines:
 
     def __init__(self, file: TextIO) -> None:
         self._lines: Iterator[str] = iter(file)
+        self._peeked: list[str] = []  # at most one line
         self.number = 0  # of the last line taken
+        self._has_decimals = False  # a point that cannot be one between thousands
+        self._doubtful_point: tuple[int, str] | None = None
+
+    def _next_lines(self, count: int) -> list[str]:
+        lines, self._peeked = self._peeked, []
+        lines += itertools.islice(self._lines, count - len(lines))
+        return lines
 
     def peek(self) -> str:
         """The next line with content, which is line `number + 1`, or "" at the end."""
-        for line in self._lines:
-            if content := _content(line):
-                self._lines = itertools.chain([line], self._lines)
+        while line := self._next_lines(1):
+            if content := _content(line[0]):
+                self._peeked = line
                 return content
             self.number += 1
         return ""
@@ -80,7 +90,7 @@ class Lines:
         content = self.peek()
         if not content:
             raise LineError(self.number, f"the file ends before {what}")
-        next(self._lines)
+        self._next_lines(1)
         self.number += 1
         return content
 
@@ -92,7 +102,7 @@ class Lines:
         """
         table, separator, left = Table(), separator_of(self.peek()), most_rows
         kinds = [[("indices", kind, (indices,)), ("values", float, (width - indices,))] for kind in (np.int64, float)]
-        while left and (lines := list(itertools.islice(self._lines, int(min(left, _CHUNK))))):
+        while left and (lines := self._next_lines(int(min(left, _CHUNK)))):
             numbers: Sequence[int] = range(self.number + 1, self.number + 1 + len(lines))
             self.number += len(lines)
             rows = _parsed(lines, separator, kinds)
@@ -101,10 +111,33 @@ class Lines:
                 numbers = [number for number, content in contents.items() if content]
                 if rows is None:
                     rows = _parsed([_tidied(number, contents[number], width) for number in numbers], None, kinds)
+            if separator == ";":
+                self._note_points(lines)
             table.chunks.append(rows)
             table.line_numbers.append(numbers)
             left -= len(rows)
         return table
+
+    def _note_points(self, lines: list[str]) -> None:
+        """Look at the points in the lines that were just read."""
+        for number, line in enumerate(lines, self.number + 1 - len(lines)):
+            if self._has_decimals:
+                return
+            for field in fields(_content(line)) if "." in line else ():
+                if _GROUPED.fullmatch(field):
+                    self._doubtful_point = self._doubtful_point or (number, field)
+                elif "." in field:
+                    self._has_decimals = True
+
+    def check_points(self) -> None:
+        """Spreadsheets that part fields with semicolons also write 1200 as 1.200, so that alone is not a decimal."""
+        if self._doubtful_point and not self._has_decimals:
+            number, field = self._doubtful_point
+            raise LineError(
+                number,
+                f"among semicolons, {field!r} may mean {field.replace('.', '')}; "
+                "remove points between thousands, or part the fields with commas",
+            )
 
 
 def _parsed(lines: list[str], separator: str | None, kinds: list[Any]) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastcpd import constraints
 from fastcpd.extras import optional
+from fastcpd.io.numpy_reader import check_items
 
 _CONSTRAINTS = {
     name: kind for name, kind in vars(constraints).items() if isinstance(kind, type) and dataclasses.is_dataclass(kind)
@@ -61,9 +62,13 @@ def _tagged(value: Any) -> tuple[str, list[Any]]:
                 return "pandas.Interval", [value.left, value.right, value.closed]
             case _ if value is pandas.NaT:
                 return "pandas.NaT", []
+            case _ if value is pandas.NA:
+                return "pandas.NA", []
     match value:
         case np.generic():
             return "scalar", [np.array(value).dtype.str, np.array(value).tobytes()]
+        case np.ndarray() if hasattr(value.dtype, "na_object"):
+            return "strings with gaps", [value.dtype.na_object, *value]
         case np.ndarray():
             return "objects" if value.dtype == object else "strings", list(value)
         case tuple():
@@ -90,7 +95,12 @@ def _tagged(value: Any) -> tuple[str, list[Any]]:
 
 
 def _in_zone(moment: Any, zone: str | None) -> Any:
-    return moment if zone is None else moment.astimezone(zoneinfo.ZoneInfo(zone))
+    if zone is None:
+        return moment
+    try:
+        return moment.astimezone(zoneinfo.ZoneInfo(zone))
+    except (zoneinfo.ZoneInfoNotFoundError, OSError):  # "Europe" is a folder among the zones' files
+        raise ValueError(f"its time zone {zone[:60]!r} is not known here; the package tzdata has them all") from None
 
 
 def _pandas() -> Any:
@@ -98,9 +108,10 @@ def _pandas() -> Any:
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
-    "scalar": lambda dtype, raw: np.frombuffer(raw, dtype)[0],
+    "scalar": lambda dtype, raw: check_items(np.frombuffer(raw, dtype))[0],
     "objects": lambda *items: np.fromiter(items, object, len(items)),
     "strings": lambda *items: np.array(items, np.dtypes.StringDType()),
+    "strings with gaps": lambda gap, *items: np.array(items, np.dtypes.StringDType(na_object=gap)),
     "tuple": lambda *items: items,
     "float": float,
     "bytes": bytes.fromhex,
@@ -114,6 +125,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "pandas.Period": lambda ordinal, frequency: _pandas().Period(ordinal=ordinal, freq=frequency),
     "pandas.Interval": lambda left, right, closed: _pandas().Interval(left, right, closed),
     "pandas.NaT": lambda: _pandas().NaT,
+    "pandas.NA": lambda: _pandas().NA,
     "constraint": lambda name, *fields: _CONSTRAINTS[name](**dict(fields)),
     "function": Unsaved,
 }
@@ -140,4 +152,8 @@ def decoded(record: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if not isinstance(record, dict):
         return record
     ((tag, parts),) = record.items()
-    return arrays[parts] if tag == "array" else _BUILDERS[tag](*decoded(parts, arrays))
+    if tag == "array":
+        return arrays[parts]
+    if tag not in _BUILDERS or not isinstance(parts, list):
+        raise ValueError(f"{str(record)[:60]} is not a value that this release reads")
+    return _BUILDERS[tag](*decoded(parts, arrays))

@@ -1,6 +1,7 @@
 """Read FROSTT and SPLATT `.tns` files, and the text formats of Tensor Toolbox, pyttb and GenTen."""
 
 import math
+import re
 from typing import TextIO
 
 import numpy as np
@@ -12,9 +13,10 @@ from fastcpd.tensors.coo import COO
 
 _KINDS = ("sptensor", "tensor", "matrix", "facmatrix", "ktensor")
 _BASES = {"indices-start-at-one": 1, "indices-start-at-zero": 0}
+_VALUE_NAMES = {"value", "values", "val", "vals", "count", "counts"}
 
 
-def _integers(lines: Lines, what: str, count: int = 1, least: int = 1) -> tuple[int, ...]:
+def _header_numbers(lines: Lines, what: str, count: int = 1, least: int = 1) -> tuple[int, ...]:
     """A line of the header."""
     content = lines.take(what)
     row = fields(content)
@@ -27,7 +29,7 @@ def _integers(lines: Lines, what: str, count: int = 1, least: int = 1) -> tuple[
 
 
 def _shape(lines: Lines) -> tuple[int, ...]:
-    return _integers(lines, "the shape", *_integers(lines, "the number of modes"))
+    return _header_numbers(lines, "the shape", *_header_numbers(lines, "the number of modes"))
 
 
 def _values(lines: Lines, count: int) -> np.ndarray:
@@ -41,7 +43,7 @@ def _values(lines: Lines, count: int) -> np.ndarray:
 
 
 def _ktensor(lines: Lines) -> CPModel:
-    shape, (rank,) = _shape(lines), _integers(lines, "the rank")
+    shape, (rank,) = _shape(lines), _header_numbers(lines, "the rank")
     weights, factors = _values(lines, rank), []
     for mode, length in enumerate(shape):
         if lines.take(f"factor {mode}").lower() not in ("matrix", "facmatrix"):
@@ -74,18 +76,32 @@ def _entries(lines: Lines, order: int, count: int | None, shape: tuple[int, ...]
     return COO(coords, values, shape)
 
 
-def _check_title(title: str, number: int, row: str) -> None:
-    """Refuse a line above the entries if it shows that they would be misread, or may be one of them."""
-    names, count = fields(title), len(fields(row))
-    if title.lower().startswith("%%matrixmarket"):
-        raise LineError(number, "this is a Matrix Market file; read it with scipy.io.mmread")
-    if len(names) == count and is_number(names[-1]):
-        raise LineError(number, f"{names[0][:40]!r} is not a number")
-    if separator_of(title) and separator_of(title) == separator_of(row):
-        if not names[0]:
-            raise LineError(number, "the first column has no name; if it only numbers the rows, remove it")
-        if len(names) > count:
-            raise LineError(number, f"there are {len(names)} column names, over rows of {count} numbers")
+def _check_column_names(names: list[str], number: int, count: int) -> None:
+    """Refuse names that show the `count` columns to be other than indices and then a value."""
+    if not names[0]:
+        raise LineError(number, "the first column has no name; if it only numbers the rows, remove it")
+    if len(names) > count:
+        raise LineError(number, f"there are {len(names)} column names, over rows of {count} numbers")
+    of_values = [name for name in names if name.lower() in _VALUE_NAMES]
+    if len(names) == count and of_values and names[-1] not in of_values:
+        raise LineError(number, f"the values must be the last column; move {of_values[0]!r} there, or rename it")
+
+
+def _check_titles(titles: list[tuple[str, int]], row: str) -> None:
+    """Refuse a line above the first `row` if it shows that the entries would be misread, or may be one of them."""
+    count, separator, has_tabs = len(fields(row)), separator_of(row), "\t" in row
+    for title, number in titles:
+        names = fields(title)
+        if title.lower().startswith("%%matrixmarket"):
+            raise LineError(number, "this is a Matrix Market file; read it with scipy.io.mmread")
+        if len(names) == count and is_number(names[-1]):
+            raise LineError(number, f"{names[0][:40]!r} is not a number")
+        if separator and separator_of(title) == separator:
+            _check_column_names(names, number, count)
+        elif has_tabs and "\t" in title:
+            names = re.split(r"\t+", title)
+            # The tab after an empty first name is white space, and was stripped.
+            _check_column_names(["", *names] if len(names) == count - 1 else names, number, count)
 
 
 def _keywords(lines: Lines) -> list[str]:
@@ -93,12 +109,11 @@ def _keywords(lines: Lines) -> list[str]:
     titles: list[tuple[str, int]] = []
     while content := lines.peek():
         words = content.lower().replace(",", " ").replace(";", " ").split()
-        if words[0] in _KINDS and (len(words) == 1 or words[1].startswith("indices-")):
+        if words and words[0] in _KINDS and (len(words) == 1 or words[1].startswith("indices-")):
             lines.take("the header")
             return words
         if 2 * sum(map(is_number, words)) >= len(words) or is_number(words[0]):
-            for title, number in titles:
-                _check_title(title, number, content)
+            _check_titles(titles, content)
             return []
         titles.append((lines.take("a title"), lines.number))
     raise ValueError("there are no numbers in it, read as UTF-8 text")
@@ -124,7 +139,7 @@ def read_text(file: TextIO, index_base: int | None, shape: tuple[int, ...] | Non
             if marker and marker[0] not in _BASES:
                 raise LineError(lines.number, f"expected {' or '.join(_BASES)}, but found {marker[0][:40]!r}")
             base = _BASES[marker[0]] if marker and index_base is None else index_base
-            shape, (count,) = _shape(lines), _integers(lines, "the number of entries", least=0)
+            shape, (count,) = _shape(lines), _header_numbers(lines, "the number of entries", least=0)
             tensor = _entries(lines, len(shape), count, shape, base)
         case ["ktensor", *_]:
             tensor = _ktensor(lines)
@@ -133,4 +148,5 @@ def read_text(file: TextIO, index_base: int | None, shape: tuple[int, ...] | Non
             tensor = _values(lines, math.prod(shape)).reshape(shape, order="F" if kind == "tensor" else "C")
     if lines.peek():
         raise LineError(lines.number + 1, "the file goes on past all that its header promises")
+    lines.check_points()
     return tensor

@@ -1,0 +1,43 @@
+"""The names of files, and writing that cannot spoil an old file."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+
+def checked_path(path: Any) -> Path:
+    """Refuse anything but a name: `open` would take a number for a descriptor."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a string or a path, not {type(path).__name__}")
+    return Path(path)
+
+
+def writable_target(path: Path) -> Path:
+    """The file that `path` leads to, which may be written."""
+    target = path.resolve()
+    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+        raise PermissionError(f"{path} is not a file that may be written")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"the folder of {path} does not exist")
+    return target
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` only once it is whole."""
+    target = writable_target(path)
+    draft = target.with_name(f".fastcpd-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
