@@ -3,7 +3,7 @@
 import fastcpd as fc
 
 from .data import load
-from .timing import asv_params
+from .tracking import Tracked, figure
 
 CASES = ["amino r3"]
 
@@ -14,8 +14,6 @@ def measure(label):
     return {"seeds of 20": sum(fit >= 0.97494 for fit in fits), "lowest fit": f"{min(fits):.7f}"}
 
 
-class Accuracy:
-    params, param_names, unit = asv_params(CASES), ["case"], "seeds of 20"
-
-    def track_published_fit(self, label):
-        return measure(label)["seeds of 20"]
+class Accuracy(Tracked, cases=CASES, measure=measure):
+    unit = "seeds of 20"
+    track_published_fit = figure("seeds of 20")

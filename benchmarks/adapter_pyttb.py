@@ -1,7 +1,7 @@
 """pyttb's fits of dense tensors of 30 MB and more, accelerated and not."""
 
 from .adapters import measure
-from .timing import asv_params
+from .tracking import Tracked, figure
 
 CASES = [
     "cp_als pines r16", "cp_als 250x250x250 r10", "cp_als 200x200x200 r64", "cp_als 30000x20x10 r16",
@@ -9,8 +9,5 @@ CASES = [
 ]  # fmt: skip
 
 
-class AdapterPyttb:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class AdapterPyttb(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

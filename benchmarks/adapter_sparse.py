@@ -1,7 +1,7 @@
 """pyttb's fits of sparse tensors, accelerated and not. Its `tucker_als` needs a small shape, since it goes dense."""
 
 from .adapters import measure
-from .timing import asv_params
+from .tracking import Tracked, figure
 
 CASES = [
     "cp_als flights5 r16", "cp_als sotu_trigrams r16", "cp_als babynames r16", "cp_als 12092x9184x28818:1M r16",
@@ -9,8 +9,5 @@ CASES = [
 ]  # fmt: skip
 
 
-class AdapterSparse:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class AdapterSparse(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

@@ -1,7 +1,7 @@
 """TensorLy's fits of 30 MB and more, with our back end and without it."""
 
 from .adapters import measure
-from .timing import asv_params
+from .tracking import Tracked, figure
 
 CASES = [
     "parafac pines r16", "parafac 250x250x250 r10", "parafac 200x200x200 r64", "parafac 30000x20x10 r16",
@@ -12,8 +12,5 @@ CASES = [
 ]  # fmt: skip
 
 
-class AdapterTensorLy:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class AdapterTensorLy(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

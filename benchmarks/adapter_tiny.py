@@ -1,7 +1,7 @@
 """Fits of tiny tensors, with our adapters and without them."""
 
 from .adapters import measure
-from .timing import asv_params
+from .tracking import Tracked, figure
 
 CASES = [
     f"{solver} {tensor}"
@@ -13,8 +13,5 @@ CASES = [
 ]  # fmt: skip
 
 
-class AdapterTiny:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class AdapterTiny(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

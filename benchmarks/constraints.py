@@ -9,7 +9,8 @@ import numpy as np
 import fastcpd as fc
 
 from .data import shape_of
-from .timing import TINY, asv_params
+from .timing import TINY
+from .tracking import Tracked, figure
 
 _KINDS = {
     "NonNegative": fc.NonNegative(), "Box": fc.Box(0, 1), "L1": fc.L1(0.1), "Ridge": fc.Ridge(0.1),
@@ -48,8 +49,5 @@ def measure(label):
     return row
 
 
-class Constraints:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_relative_sweep(self, label):
-        return max(measure(label).values())
+class Constraints(Tracked, cases=CASES, measure=measure):
+    track_relative_sweep = figure(lambda row: max(row.values()))

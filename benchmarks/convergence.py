@@ -13,7 +13,8 @@ import tensorly
 
 from .data import load
 from .peers import error_trace, ours, peers
-from .timing import TINY, asv_params, best, settle
+from .timing import TINY, best, settle
+from .tracking import Tracked, figure
 
 CASES = [
     "amino r3", "amino r3 nonneg", "kinetic r4", "kinetic r4 nonneg", "pines r16", "pines r16 nonneg", "collinear r8",
@@ -70,11 +71,6 @@ def measure(label):
     }
 
 
-class Convergence:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
-
-    def track_final_error_ratio(self, label):
-        return measure(label)["error ratio"]
+class Convergence(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")
+    track_final_error_ratio = figure("error ratio")

@@ -14,7 +14,8 @@ import fastcpd as fc
 
 from .data import Case, load, shape_of
 from .racing import Recording, race
-from .timing import TINY, asv_params
+from .timing import TINY
+from .tracking import Tracked, figure
 
 _TENSORS = ["60x50x40 r5 10%", "60x50x40 r5 50%", "60x50x40 r5 90%", "kinetic r4", "100x90x80 r8 50%"]
 CASES = [f"{label}{kind}" for label in _TENSORS for kind in ("", " nonneg")]
@@ -83,8 +84,5 @@ def measure(label):
     return row | {"error ratio": float(np.sqrt(ours / theirs))}
 
 
-class Missing:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class Missing(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

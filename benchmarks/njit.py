@@ -6,7 +6,8 @@ import fastcpd as fc
 from fastcpd import kernels
 
 from . import data, sparse_data
-from .timing import asv_params, best
+from .timing import best
+from .tracking import Tracked, figure
 
 CASES = [
     "flights5 r16", "sotu_trigrams r16", "10x12x14 r3", "amino r3", "200x200x200 r16", "128x128x128 r32",
@@ -31,8 +32,5 @@ def measure(label):
     return {"ms, all modes": 1e3 * seconds, "speedup": checked / seconds}
 
 
-class Njit:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class Njit(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

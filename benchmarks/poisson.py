@@ -15,7 +15,8 @@ import fastcpd as fc
 from .data import shape_of
 from .racing import Recording, race
 from .sparse_data import SparseCase, load
-from .timing import TINY, asv_params
+from .timing import TINY
+from .tracking import Tracked, figure
 
 CASES = ["100x80x60 r5 20k", "1000x800x600 r10 200k", "flights5 r10"]
 SWEEPS, SECONDS = (2, 0) if TINY else (100, 6)
@@ -72,8 +73,5 @@ def measure(label):
     return row | {"final gap, % of the sum": float(100 * (ours - theirs) / total)}
 
 
-class Poisson:
-    params, param_names, unit = asv_params(CASES[::-1]), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class Poisson(Tracked, cases=CASES[::-1], measure=measure):
+    track_speedup = figure("speedup")

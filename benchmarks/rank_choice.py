@@ -10,7 +10,8 @@ import numpy as np
 import fastcpd as fc
 
 from .data import shape_of
-from .timing import TINY, asv_params
+from .timing import TINY
+from .tracking import Tracked, figure
 
 CASES = [f"{shape} {draw}" for shape in ("16x14x12", "30x25x20", "12x10x9x8") for draw in ("uniform", "normal")]
 PROBLEMS, RANKS = (1, range(1, 3)) if TINY else (20, range(1, 11))
@@ -37,8 +38,6 @@ def measure(label):
     }
 
 
-class RankChoice:
-    params, param_names, unit, timeout = asv_params(CASES), ["case"], "share", 900
-
-    def track_found(self, label):
-        return measure(label)["found"] / PROBLEMS
+class RankChoice(Tracked, cases=CASES, measure=measure):
+    unit = "share"
+    track_found = figure(lambda row: row["found"] / row["problems"])

@@ -17,6 +17,7 @@ import fastcpd as fc
 
 from .data import load
 from .timing import TINY, best, settle
+from .tracking import Tracked, figure
 
 CASES = ["amino r6"]
 MOST_SWEEPS, OPTIONS = (2, {"max_iter": 2, "n_starts": 2}) if TINY else (20_000, {})
@@ -56,17 +57,14 @@ def measure(label):
     scan, starts = _scan_and_starts(case)
     seconds = best(lambda: fc.select_rank(case.tensor, list(scan.fits), **OPTIONS))
     row = {"rank": scan.rank, "s": seconds}
-    for name, linesearch in ("TensorLy", False), ("line search", True):
+    for name, linesearch in ("TensorLy", False), ("its line search", True):
         settle()
         started = time.perf_counter()
         runs = [_tensorly_run(case.tensor, factors, 1.001 * error, linesearch) for factors, error in starts]
-        row[f"speedup, {name}"] = (time.perf_counter() - started) / seconds
+        row[f"speedup on {name}"] = (time.perf_counter() - started) / seconds
         row[f"errors reached, {name}"] = f"{sum(reached for _, reached in runs)} of {len(runs)}"
     return row
 
 
-class RankScan:
-    params, param_names, unit, timeout = [CASES], ["case"], "ratio", 1800
-
-    def track_speedup(self, label):
-        return measure(label)["speedup, TensorLy"]
+class RankScan(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup on TensorLy")

@@ -8,7 +8,8 @@ import numpy as np
 import fastcpd as fc
 
 from .sparse_data import load
-from .timing import asv_params, once
+from .timing import once
+from .tracking import Tracked, figure
 
 CASES = ["12092x9184x28818:5M r1 counts", "12092x9184x28818:5M r1 floats"]
 
@@ -23,8 +24,5 @@ def measure(label):
     return {"seconds": ours, "ratio": ours / theirs}
 
 
-class Reading:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_ratio(self, label):
-        return measure(label)["ratio"]
+class Reading(Tracked, cases=CASES, measure=measure):
+    track_ratio = figure("ratio")

@@ -11,7 +11,8 @@ import numpy as np
 import psutil
 
 from .clusters import distance, per_sweep_of, persisted, random_array, start_for, two_workers
-from .timing import TINY, asv_params, once
+from .timing import TINY, once
+from .tracking import Tracked, figure
 
 CASES = ["630x630x630 r32 2x1x1", "630x630x630 r32 2x2x2", "630x630x630 r32 4x4x4", "315x315x315 r32 2x2x2"]
 _WINDOW = 2  # sweeps, after which the dimension tree repeats
@@ -48,27 +49,15 @@ def measure(label):
         "in memory ms": 1e3 * in_memory,
         "cluster ms": 1e3 * seconds,
         "share of in-memory speed": in_memory / seconds,
-        "times einsum's speed": einsum / seconds,
+        "speedup on einsum": einsum / seconds,
         "MB sent": sent / 1e6,
         "sent / (chunks' rows)": sent / (8 * rank * tensor.ndim * tensor.npartitions * sum(tensor.chunksize)),
         "difference / 1e-9": 1e9 * distance(fit, expected),
     }
 
 
-class Cluster:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def setup_cache(self):
-        return {label: measure(label) for label in self.params[0]}
-
-    def track_share_of_memory_speed(self, found, label):
-        return found[label]["share of in-memory speed"]
-
-    def track_speedup_over_einsum(self, found, label):
-        return found[label]["times einsum's speed"]
-
-    def track_bytes_sent_over_factor_rows(self, found, label):
-        return found[label]["sent / (chunks' rows)"]
-
-    def track_difference_over_1e9(self, found, label):
-        return found[label]["difference / 1e-9"]
+class Cluster(Tracked, cases=CASES, measure=measure):
+    track_share_of_memory_speed = figure("share of in-memory speed")
+    track_speedup_over_einsum = figure("speedup on einsum")
+    track_bytes_sent_over_factor_rows = figure("sent / (chunks' rows)")
+    track_difference_over_1e9 = figure("difference / 1e-9")

@@ -16,7 +16,8 @@ import fastcpd as fc
 
 from .clusters import per_sweep_of
 from .data import shape_of
-from .timing import TINY, asv_params
+from .timing import TINY
+from .tracking import Tracked, figure
 
 CASES = [
     "794x794x794 r32 f8", "1000x1000x1000 r32 f4 F", "1260x1260x1260 r16 u2",
@@ -76,14 +77,6 @@ def measure(label):
     }
 
 
-class Mapped:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def setup_cache(self):
-        return {label: measure(label) for label in self.params[0]}
-
-    def track_share_of_memory_speed(self, found, label):
-        return found[label]["share of in-memory speed"]
-
-    def track_private_share_of_file(self, found, label):
-        return found[label]["private MB"] / found[label]["GB"] / 1e3
+class Mapped(Tracked, cases=CASES, measure=measure):
+    track_share_of_memory_speed = figure("share of in-memory speed")
+    track_private_share_of_file = figure(lambda row: row["private MB"] / row["GB"] / 1e3)

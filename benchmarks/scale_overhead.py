@@ -3,7 +3,8 @@
 import contextlib
 
 from .clusters import per_sweep_of, random_array, two_workers
-from .timing import TINY, asv_params
+from .timing import TINY
+from .tracking import Tracked, figure
 
 CASES = ["threads", "cluster"]
 
@@ -20,8 +21,5 @@ def measure(label):
     }
 
 
-class Overhead:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_graph_over_task(self, label):
-        return measure(label)["tasks that cost as much as a graph"]
+class Overhead(Tracked, cases=CASES, measure=measure):
+    track_graph_over_task = figure("tasks that cost as much as a graph")

@@ -3,7 +3,8 @@
 import tempfile
 
 from .clusters import per_sweep_of, random_array, two_workers
-from .timing import TINY, asv_params, once
+from .timing import TINY, once
+from .tracking import Tracked, figure
 
 CASES = ["800x800x800 r32 5x5x5"]
 
@@ -35,14 +36,6 @@ def measure(label):
     }
 
 
-class Zarr:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def setup_cache(self):
-        return {label: measure(label) for label in self.params[0]}
-
-    def track_share_of_workers_restarted(self, found, label):
-        return found[label]["workers restarted"] / 2
-
-    def track_peak_share_of_limit(self, found, label):
-        return found[label]["peak MB"] / found[label]["limit MB"]
+class Zarr(Tracked, cases=CASES, measure=measure):
+    track_share_of_workers_restarted = figure(lambda row: row["workers restarted"] / 2)
+    track_peak_share_of_limit = figure(lambda row: row["peak MB"] / row["limit MB"])

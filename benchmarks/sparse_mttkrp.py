@@ -5,7 +5,8 @@ from fastcpd import solvers
 
 from .sparse_data import load
 from .specialised import mttkrp_calls
-from .timing import asv_params, best
+from .timing import best
+from .tracking import Tracked, figure
 
 CASES = ["sotu_trigrams r16", "12092x9184x28818:5M r16", "200000x150000x1000:3M r16", "6000x240000x1200:20M r16"]
 
@@ -24,11 +25,6 @@ def measure(label):
     return {"ms in a fit": 1e3 * in_fit, "in a fit": in_fit / theirs, "public": public / theirs}
 
 
-class SparseMttkrp:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_in_a_fit(self, label):
-        return measure(label)["in a fit"]
-
-    def track_public(self, label):
-        return measure(label)["public"]
+class SparseMttkrp(Tracked, cases=CASES, measure=measure):
+    track_in_a_fit = figure("in a fit")
+    track_public = figure("public")

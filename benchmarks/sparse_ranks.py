@@ -3,7 +3,8 @@
 import fastcpd as fc
 
 from .sparse_data import REAL, load
-from .timing import asv_params, best
+from .timing import best
+from .tracking import Tracked, figure
 
 CASES = [f"{name} r16" for name in (*REAL, "200000x150000x1000:3M", "183x24x1140x1717:3M")]
 RANKS = [5, 8, 9, 12, 17, 20, 33, 50, 100]
@@ -21,8 +22,5 @@ def measure(label):
     return {f"r{rank}": per_component(rank) / usual for rank in RANKS}
 
 
-class SparseRanks:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_worst_from_rank_8(self, label):
-        return max(ratio for rank, ratio in measure(label).items() if rank != "r5")
+class SparseRanks(Tracked, cases=CASES, measure=measure):
+    track_worst_from_rank_8 = figure(lambda row: max(row[f"r{rank}"] for rank in RANKS if rank >= 8))

@@ -7,7 +7,8 @@ import numpy as np
 import fastcpd as fc
 
 from .sparse_data import REAL, load
-from .timing import asv_params, beyond_factors, once
+from .timing import beyond_factors, once
+from .tracking import Tracked, figure
 
 CASES = [
     f"{name} r16"
@@ -36,11 +37,6 @@ def measure(label):
     return {"nonzeros": f"{len(case.values):,}", "build": _build_ratio(case), "memory": _memory_ratio(case)}
 
 
-class SparseSetup:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_build(self, label):
-        return _build_ratio(load(label))
-
-    def track_memory(self, label):
-        return _memory_ratio(load(label))
+class SparseSetup(Tracked, cases=CASES, measure=measure):
+    track_build = figure("build")
+    track_memory = figure("memory")

@@ -11,7 +11,8 @@ import pyttb
 import fastcpd as fc
 
 from .sparse_data import REAL, load
-from .timing import asv_params, per_sweep
+from .timing import per_sweep
+from .tracking import Tracked, figure
 
 CASES = [
     *(f"{name} r16" for name in REAL), "flights5 r100", "12092x9184x28818:5M r16", "200000x150000x1000:3M r16",
@@ -29,7 +30,7 @@ def _genten(case):
     try:
         genten = importlib.import_module("pygenten")
     except ImportError:
-        raise NotImplementedError("pygenten is not installed") from None
+        return None  # it has wheels for few platforms
     sorted_tensor = case.tensor()
     tensor = genten.Sptensor(case.shape, sorted_tensor.coords.copy(), sorted_tensor.values.copy())
 
@@ -48,19 +49,14 @@ def _pyttb(case):
 
 def measure(label):
     case = load(label)
-    seconds = _ours(case)
+    seconds, genten = _ours(case), _genten(case)
     return {
         "ms": 1e3 * seconds,
-        "speedup on GenTen": _genten(case) / seconds,
+        "speedup on GenTen": genten and genten / seconds,
         "speedup on pyttb": _pyttb(case) / seconds,
     }
 
 
-class SparseSweep:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup_on_genten(self, label):
-        return _genten(load(label)) / _ours(load(label))
-
-    def track_speedup_on_pyttb(self, label):
-        return _pyttb(load(label)) / _ours(load(label))
+class SparseSweep(Tracked, cases=CASES, measure=measure):
+    track_speedup_on_genten = figure("speedup on GenTen")
+    track_speedup_on_pyttb = figure("speedup on pyttb")

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from .data import load
-from .timing import TINY, asv_params, once
+from .timing import TINY, once
+from .tracking import Tracked, figure
 
 CASES = ["warm cache", "no cache"]
 _BASELINE = "import numba\n@numba.njit(cache=True)\ndef next_number(x): return x + 1\nnext_number(1)\n"
@@ -37,8 +38,5 @@ def measure(label):
     return {"seconds": fit, "baseline seconds": baseline, "ratio": fit / baseline}
 
 
-class Startup:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_ratio(self, label):
-        return measure(label)["ratio"]
+class Startup(Tracked, cases=CASES, measure=measure):
+    track_ratio = figure("ratio")

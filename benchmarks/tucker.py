@@ -15,7 +15,8 @@ import tensorly
 import fastcpd as fc
 
 from .data import load, shape_of
-from .timing import TINY, asv_params, best, once, settle
+from .timing import TINY, best, once, settle
+from .tracking import Tracked, figure
 
 CASES = ["pines 20x20x10", "pines 60x60x30", "300x300x300 15x15x15", "3000x150x60 12x10x8", "70x70x70x70 6x6x6x6"]
 SWEEPS = 2 if TINY else 6
@@ -80,8 +81,5 @@ def measure(label):
     return min(races, key=lambda race: race["speedup"]) | {"error ratio": float(ratio)}
 
 
-class Tucker:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class Tucker(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

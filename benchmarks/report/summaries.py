@@ -1,0 +1,81 @@
+"""What is derived from the manual's tables: two summaries, the list of machines, and the chart."""
+
+import re
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from . import chart, pages, tables
+
+CHART = Path("docs/speedups.svg")
+_IN_README = "mttkrp", "sweep", "convergence", "nmf", "survey", "sparse_sweep", "missing", "poisson", "tucker"
+
+
+class Series(NamedTuple):
+    """One column of speedups."""
+
+    section: pages.Section
+    title: str
+    speedups: list[float]  # one for each row
+    worst: list[float]  # where rows stand for many cases, the lowest of each
+    mean: float
+    cases: int
+    slower: int
+
+    @property
+    def lowest(self):
+        return min(self.speedups + self.worst)
+
+
+def _series(section):
+    columns = tables.columns(section.table)
+    for name in filter(tables.is_series, columns):
+        if not (speedups := tables.figures(columns[name])):
+            continue
+        each_case, slower, worst = speedups, sum(speedup < 1 for speedup in speedups), []
+        if "inputs" in columns:
+            each_case = np.repeat(speedups, list(map(int, columns["inputs"])))
+            slower, worst = sum(map(int, columns["slower"])), tables.figures(columns["lowest speedup"])
+        title = section.title + name.removeprefix("speedup").replace(" on ", ", against ", 1)
+        yield Series(section, title, speedups, worst, statistics.geometric_mean(each_case), len(each_case), slower)
+
+
+def _link(section, folder):
+    anchor = re.sub(r"[^\w -]", "", section.title.lower()).replace(" ", "-")
+    return f"{section.page.relative_to(folder).as_posix()}#{anchor}"
+
+
+def _summary(series, page):
+    return tables.markdown(
+        ["What", "Speedup", "Lowest", "Cases lost"],
+        *(
+            [
+                f"[{each.title}]({_link(each.section, page.parent)})",
+                *(tables.speedup(value, "×") for value in (each.mean, each.lowest)),
+                f"{each.slower} of {each.cases}",
+            ]
+            for each in series
+        ),
+    )
+
+
+def _machines(sections):
+    suites = {}
+    for section in sections:
+        if section.machine:
+            suites.setdefault(section.machine, []).append(f"`{section.suite}`")
+    if len(suites) == 1:
+        return f"{next(iter(suites))}."
+    return "\n".join(f"- {machine}: {', '.join(names)}." for machine, names in suites.items())
+
+
+def derived_files(texts):
+    """The pages with their derived parts made anew, and the chart."""
+    sections = list(pages.sections(texts))
+    series = [each for section in sections for each in _series(section)]
+    headline = [each for each in series if each.section.suite in _IN_README]
+    texts = pages.with_part(texts, "headline", _summary(headline, pages.README))
+    texts = pages.with_part(texts, "summary", _summary(series, pages.PERFORMANCE))
+    return pages.with_part(texts, "machines", _machines(sections)) | {CHART: chart.svg(series)}
