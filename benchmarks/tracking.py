@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pickle
+import sys
 from pathlib import Path
 
 from .timing import asv_params
@@ -25,6 +26,8 @@ class Tracked:
 
     def setup(self, folder, label):
         """Only here does asv take `NotImplementedError` for a skip."""
+        # For the processes that a suite starts. It goes last, so that they too get the fastcpd that asv installed.
+        sys.path.append(str(Path(__file__).parents[1]))
         path = folder / hashlib.sha256(f"{type(self)} {label}".encode()).hexdigest()
         if not path.exists():
             path.write_bytes(pickle.dumps(self.measure(label)))
