@@ -29,6 +29,7 @@ from fastcpd.runtime.simd import store, total
 
 Solver = Callable[..., tuple[np.ndarray, float]]
 SETTLED = 1e-3  # cycles end when one gains this share of what the first did
+_SINGULAR, _DAMPING = 1e-11, 1e-10  # shares of a diagonal entry
 
 # A band holds `rank` columns of each of these, and then any matrices of its own.
 _FACTOR, _MTTKRP, _STEP, _FLOOR, _SECTIONS = range(5)
@@ -141,6 +142,22 @@ def _read(terms: np.ndarray, old: np.ndarray, mttkrp: np.ndarray, row: int, band
         store(band, (_FLOOR * rank + r) * BAND, splat_column(band, terms[r].lower))
 
 
+@helper
+def _factorised(
+    gram: np.ndarray, terms: np.ndarray, noise: float, damping: float, triangles: np.ndarray, top: int
+) -> float:
+    """Factorise with the diagonal raised by that share. Returns the least pivot, as a share of its diagonal entry."""
+    rank, least = len(terms), 1.0
+    for r in range(rank):
+        triangles[top + r, r] = 0 if terms[r].form == HELD else (gram[r, r] + terms[r].ridge) * (1 + damping)
+    cholesky(gram, 0, rank, noise, triangles, top)
+    for r in range(rank):
+        if terms[r].form != HELD and gram[r, r] > 0:
+            reciprocal = triangles[top + r, r]
+            least = min(least, 1 / (reciprocal * reciprocal * (gram[r, r] + terms[r].ridge)) if reciprocal else 0.0)
+    return least
+
+
 @Kernel
 def _with_one_gram(
     part: int, parts: int, sums: np.ndarray, space: np.ndarray, triangles: np.ndarray, noise: float,
@@ -148,9 +165,9 @@ def _with_one_gram(
 ) -> None:  # fmt: skip
     band, rank, result = scratch_of(space, part), len(terms), 0.0
     matrix, top = (gram, np.intp(0)), part * rank
-    for r in range(rank):
-        triangles[top + r, r] = 0 if terms[r].form == HELD else gram[r, r] + terms[r].ridge
-    cholesky(gram, 0, rank, noise, triangles, top)
+    if _factorised(gram, terms, noise, 0.0, triangles, top) < _SINGULAR and noise < _DAMPING:
+        # Rounding can lift a zero pivot above `noise`, and steps along it would grow from sweep to sweep.
+        _factorised(gram, terms, noise, _DAMPING, triangles, top)
     for row in band_starts(len(old), part, parts):
         _read(terms, old, mttkrp, row, band)
         _newton(matrix, (triangles, top), terms, band, cycles > 0)
