@@ -11,6 +11,7 @@ import numpy as np
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 LONGEST_MODE = 2**63 - 1
+MOST_DENSE_MODES = 64  # NumPy's limit
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
 
 
@@ -29,6 +30,8 @@ def any_array(value: Any, name: str) -> np.ndarray:
         return value.data
     if hasattr(value, "nnz"):
         raise TypeError(f"{name} must be a dense array, not {type(value).__name__}")
+    if getattr(value, "chunks", None):  # Dask, Zarr or HDF5, about to be read whole
+        fits_in_memory(value.size * value.dtype.itemsize, f"{name}, as an array in memory,")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -72,7 +75,10 @@ def real_array(
     if not array.ndim and array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must be an array of real numbers, not {type(value).__name__}")
     dtype = readable_dtype(array, name, ndim, min_ndim, may_be_empty)
-    return array if dtype == array.dtype and array.flags.aligned else array.astype(dtype)
+    if dtype == array.dtype and array.flags.aligned:
+        return array
+    room_for_array(array.shape, dtype, f"a copy of {name} in {dtype}")
+    return array.astype(dtype)
 
 
 def array_list(values: Any, name: str) -> list[Any]:
@@ -204,7 +210,20 @@ def stays_cached(size: int) -> bool:
 def fits_in_memory(size: int, what: str) -> None:
     """Refuse work of `size` bytes that the machine cannot hold, before it is killed for trying."""
     if size > _MEMORY:
-        raise ValueError(f"{what} needs {size // 10**9:,} GB, but this machine has {_MEMORY / 1e9:.0f} GB of memory")
+        needed = f"{size // 10**9:,}" if size < 10**30 else f"about 10^{math.log10(size) - 9:.0f}"
+        raise ValueError(f"{what} needs {needed} GB, but this machine has {_MEMORY / 1e9:.0f} GB of memory")
+
+
+def dense_order(order: int, what: str) -> None:
+    """Refuse more modes than an array can have."""
+    if order > MOST_DENSE_MODES:
+        raise ValueError(f"{what} would have {order} modes, but an array can have at most {MOST_DENSE_MODES}")
+
+
+def room_for_array(lengths: Sequence[int], dtype: np.dtype, what: str) -> None:
+    """Refuse an array that cannot be made."""
+    dense_order(len(lengths), what)
+    fits_in_memory(math.prod(lengths) * dtype.itemsize, what)
 
 
 def generator(rng: Any) -> np.random.Generator:

@@ -1,6 +1,5 @@
 """The `out=` argument."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -31,7 +30,7 @@ def write_result(
         if view.flags.carray and not any(np.may_share_memory(out, array) for array in inputs):
             fill(view)
             return out
-    checks.fits_in_memory(math.prod(shape) * dtype.itemsize, "the result")
+    checks.room_for_array(shape, dtype, "the result")
     result = np.empty(shape if axes is None else [shape[axis] for axis in axes], dtype)
     fill(result)
     if axes is not None:

@@ -116,6 +116,9 @@ def multi_mode_dot(
         raise ValueError(f"modes names a mode twice: {chosen}")
     operands = {mode: _operand(items[i], f"matrices[{i}]", array, mode, transpose) for i, mode in enumerate(chosen)}
     dtype = checks.working_dtype(array, *operands.values())
+    lengths = (math.prod(operands[m].shape[:-1]) if m in operands else length for m, length in enumerate(array.shape))
+    if out is None and not isinstance(array, COO):  # before the smaller products are worked out in vain
+        checks.fits_in_memory(math.prod(lengths) * dtype.itemsize, "the result")
 
     # Swapping two neighbouring products shows that the cheapest order ascends in 1/I - 1/J.
     chosen.sort(key=lambda mode: 1 / operands[mode].shape[-1] - 1 / math.prod(operands[mode].shape[:-1]))

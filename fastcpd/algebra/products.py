@@ -156,7 +156,8 @@ def identity_tensor(size: int, ndim: int) -> np.ndarray:
     array([1., 0., 0., 0., 0., 0., 0., 1.])
     """
     size, ndim = checks.integer(size, "size", 1), checks.integer(ndim, "ndim", 1)
-    checks.fits_in_memory(8 * size ** min(ndim, 65), "the result")
+    checks.dense_order(ndim, "the result")
+    checks.fits_in_memory(8 * size**ndim, "the result")
     tensor = np.zeros((size,) * ndim)
     tensor.ravel()[:: sum(size**mode for mode in range(ndim))] = 1
     return tensor

@@ -107,6 +107,7 @@ def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out:
         raise ValueError(f"matrix has shape {array.shape}, but mode {mode} of shape {lengths} unfolds to {expected}")
     if isinstance(array, COO):
         return sparse.fold(array, mode, modes[1:], lengths, out)
+    checks.dense_order(len(lengths), "the result")
     view = array.reshape([lengths[other] for other in modes]).transpose(np.argsort(modes))
     if out is None:
         return view

@@ -11,6 +11,7 @@ import numpy as np
 from fastcpd import checks, solvers
 from fastcpd.fitting.progress_bar import progress_bar
 from fastcpd.fitting.results import Start
+from fastcpd.models import is_long_identity
 from fastcpd.runtime.clock import Stopwatch
 from fastcpd.solvers.objective import Objective
 
@@ -96,5 +97,9 @@ class Options:
                 outcomes.append(_outcome(method, trace))
                 if trace.stop_reason == "callback" or clock.working >= self.seconds:
                     break
+                if not number and self.seconds == math.inf and not self.callback:  # so all will run, and be kept
+                    first, factors = outcomes[0][1].model
+                    size = first.nbytes + sum(each.nbytes for each in factors if not is_long_identity(each))
+                    checks.fits_in_memory(self.n_starts * (size + 1000), f"keeping {self.n_starts:,} starts")
         best = min(outcomes, key=lambda outcome: outcome[0])[1]
         return vars(best) | {"starts": tuple(start for _, start in outcomes)}

@@ -6,7 +6,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastcpd import checks
 from fastcpd.algebra.contractions import multi_mode_dot
 from fastcpd.tensors.dense import Dense, ranges
 from fastcpd.tensors.sparse import Sparse
@@ -105,7 +104,6 @@ def sparse_columns(tensor: Sparse, bases: Bases, mode: int) -> Iterator[tuple[sl
 def sparse_product(tensor: Sparse, bases: Bases, mode: int) -> np.ndarray:
     """The whole of that product."""
     length, widths = tensor.shape[mode], _widths(tensor.shape, bases, mode)
-    checks.fits_in_memory(3 * length * math.prod(widths) * tensor.dtype.itemsize, f"the update of mode {mode}")
     out = np.empty((length, math.prod(widths)), tensor.dtype)
     for some, columns in sparse_columns(tensor, bases, mode):
         out[:, some] = columns

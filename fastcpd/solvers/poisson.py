@@ -26,6 +26,7 @@ _ENOUGH = 0.9  # the least descent, as a share of the curvature, that a whole st
 class Poisson(Problem):
     """The `Problem` whose loss is Σ weight · (model - X log model) over the known cells. Factors are nonnegative."""
 
+    has_row_grams = True
     ignores_units, kept = False, _KEPT
 
     def _implied(self, stacks: Stacks) -> Stacks:

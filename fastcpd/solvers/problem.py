@@ -26,6 +26,13 @@ class ModeSolver(NamedTuple):
     by_rows: bool  # whether it may be given one range of rows at a time
 
 
+def check_room(shape: tuple[int, ...], rank: int, dtype: np.dtype, row_grams: bool = False) -> None:
+    """Refuse a fit that memory cannot hold."""
+    factors = sum(shape) * (7 * rank * dtype.itemsize + 96)  # seven copies of each row, padded, and a few indices
+    grams = (len(shape) * (32 if row_grams else 1) + 2) * rank**2 * 8  # rows are solved a band at a time
+    checks.fits_in_memory(factors + grams, f"a fit of rank {rank} to shape {shape}")
+
+
 class Problem(Objective):
     """Minimise a loss, plus penalties, over the CP models of one rank that meet the constraints.
 
@@ -57,6 +64,7 @@ class Problem(Objective):
     """
 
     ignores_units: bool  # whether the loss lets the data be rescaled
+    has_row_grams = False  # whether each row has a Gram matrix of its own, even where no cell is missing
     inertia = 0.5  # the known cells' worth of squared error that resists a row's move, where nearly all are missing
     kept = 0.0  # the share of an entry that extrapolation must leave
 
@@ -74,11 +82,11 @@ class Problem(Objective):
         shape = data.tensor.shape
         self.stacks = by_mode(constraints, len(shape), list(data.labels or ()))
         self.dtype = exact_dtype(self.stacks, data.dtype)
-        # Seven copies of each row, with a vector of padding and a few indices; and the Gram matrices.
-        factors, grams = sum(shape) * (7 * self.rank * self.dtype.itemsize + 96), (len(shape) + 2) * self.rank**2 * 8
-        checks.fits_in_memory(factors + grams, f"a fit of rank {self.rank} to shape {shape}")
+        check_room(shape, self.rank, self.dtype, self.has_row_grams)
         assignment = Assignment(self._implied(self.stacks), shape, self.rank, self.dtype)
         stored = (data.with_unit_mode() if assignment.has_weights else data).storage(self.dtype)
+        if not stored.complete:
+            check_room(shape, self.rank, self.dtype, True)
         super().__init__(in_safe_units(stored, self.ignores_units and assignment.ignores_units))
         self.plan = self.tensor.plan(self.rank)
         self._known: Factors = []  # the last that passed `checked`

@@ -59,12 +59,21 @@ class Tucker(Objective):
         self.data = observe(tensor, observed)
         shape, self.dtype = self.data.tensor.shape, checks.working_dtype(self.data.tensor)
         self.ranks = _checked_ranks(ranks, shape)
-        core = math.prod(rank or length for rank, length in zip(self.ranks, shape, strict=True))
-        size = 3 * core + 12 * sum(length * (rank or 1) for rank, length in zip(self.ranks, shape, strict=True))
-        checks.fits_in_memory(8 * size, f"a fit of ranks {tuple(self.ranks)} to shape {shape}")
+        self._check_room(shape)
         super().__init__(in_safe_units(self.data.storage(self.dtype), True))
+        if not (self.tensor.complete or self.data.is_sparse):
+            checks.room_for_array(shape, self.dtype, "the residual of a Tucker fit with missing cells")
         self.tree = ContractionTree(self.tensor)
         self._misses: tuple[Any, Any] = None, None
+
+    def _check_room(self, shape: tuple[int, ...]) -> None:
+        checks.dense_order(len(shape), "the core")
+        sizes = list(zip(self.ranks, shape, strict=True))
+        core = math.prod(rank or length for rank, length in sizes)
+        size = 8 * (3 * core + 12 * sum(length * (rank or 1) for rank, length in sizes))
+        if self.data.is_sparse:  # an update holds the core with one mode at full length
+            size = max(size, *(3 * core // rank * length * self.dtype.itemsize for rank, length in sizes if rank))
+        checks.fits_in_memory(size, f"a fit of ranks {tuple(self.ranks)} to shape {shape}")
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:
         return [mode for mode, rank in enumerate(self.ranks) if rank] if modes is None else list(modes)

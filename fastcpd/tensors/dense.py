@@ -82,11 +82,12 @@ class Dense:
         return self.squared_residual([np.zeros((length, 1), self.dtype) for length in self.shape])
 
     def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        sums, axes = np.zeros(self.shape[mode]), list(range(len(self.shape)))
+        sums = np.zeros(self.shape[mode])
         for tile, model in model_tiles(factors):
             model -= np.multiply(self.array[tile], self.scale, dtype=model.dtype)
             model[np.isnan(model)] = 0
-            sums[tile[mode]] += np.einsum(model, axes, model, axes, [mode])
+            slices = model.reshape(math.prod(model.shape[:mode]), model.shape[mode], -1)
+            sums[tile[mode]] += np.einsum("aib,aib->i", slices, slices)
         return sums
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
