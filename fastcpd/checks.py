@@ -81,11 +81,28 @@ def real_array(
     return array.astype(dtype)
 
 
+def sequence(values: Any, name: str, of: str) -> Iterable[Any]:
+    """Refuse what has no items, and text and dicts, whose items are not what was meant."""
+    if type(values) not in (list, tuple) and (not np.iterable(values) or isinstance(values, str | bytes | Mapping)):
+        raise TypeError(f"{name} must be a sequence of {of}, not {type(values).__name__}")
+    return values
+
+
+def instance(value: Any, kind: type, name: str) -> None:
+    """Refuse a value of another class."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
+
+
+def function(value: Any, name: str) -> None:
+    """Refuse what cannot be called."""
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, not {type(value).__name__}")
+
+
 def array_list(values: Any, name: str) -> list[Any]:
     """The items of a non-empty sequence of arrays, not yet checked themselves."""
-    if type(values) is not list and (not isinstance(values, Iterable) or isinstance(values, str | Mapping)):
-        raise TypeError(f"{name} must be a sequence of arrays, not {type(values).__name__}")
-    items = list(values)
+    items = list(sequence(values, name, "arrays"))
     if not items:
         raise ValueError(f"{name} is empty")
     return items
@@ -133,9 +150,8 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
 
 def shape(value: Any, least: int) -> tuple[int, ...]:
     """The length of each of one or more modes."""
-    if not isinstance(value, Iterable):
-        raise TypeError(f"shape must be a sequence of integers, not {value!r}")
-    lengths = tuple(integer(length, f"shape[{i}]", least) for i, length in enumerate(value))
+    given = sequence(value, "shape", "integers")
+    lengths = tuple(integer(length, f"shape[{i}]", least) for i, length in enumerate(given))
     if not lengths or max(lengths) > LONGEST_MODE:
         raise ValueError(f"shape must have one or more lengths, each below 2^63, but is {lengths}")
     return lengths
@@ -191,7 +207,7 @@ def mode(value: Any, count: int, names: Sequence[Hashable], name: str = "mode") 
         return index(value, count, name)
     if not names:
         raise TypeError(f"{name} must be an integer, not {value!r}: the tensor's dimensions have no names")
-    if value not in names:
+    if not isinstance(value, Hashable) or value not in names:
         raise ValueError(f"{name} is {value!r}, but the tensor's dimensions are {list(names)}")
     return names.index(value)
 

@@ -1,7 +1,7 @@
 """Products of a tensor with matrices."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -107,9 +107,9 @@ def multi_mode_dot(
     """
     array = as_tensor(tensor, 1)
     items = checks.array_list(matrices, "matrices")
-    if modes is not None and not isinstance(modes, Iterable):
-        raise TypeError(f"modes must be a sequence of integers, not {modes!r}")
-    chosen = [checks.index(mode, array.ndim, "a mode") for mode in (range(array.ndim) if modes is None else modes)]
+    checks.choice(transpose, "transpose", (True, False))
+    given = range(array.ndim) if modes is None else checks.sequence(modes, "modes", "integers")
+    chosen = [checks.index(mode, array.ndim, "a mode") for mode in given]
     if len(chosen) != len(items):
         raise ValueError(f"matrices has {len(items)} entries for {len(chosen)} modes; say which with modes=")
     if len(set(chosen)) < len(chosen):

@@ -72,8 +72,8 @@ class Options:
         self.tol, self.generator = checks.nonnegative_number(tol, "tol"), checks.generator(rng)
         self.seconds = math.inf if max_time is None else checks.nonnegative_number(max_time, "max_time")
         checks.choice(progress, "progress", ("auto", True, False))
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be callable, not {type(callback).__name__}")
+        if callback is not None:
+            checks.function(callback, "callback")
         self.callback, self.progress = callback, progress
 
     def run(self, method: Method, init: Any, clock: Stopwatch) -> dict[str, Any]:

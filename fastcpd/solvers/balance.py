@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastcpd import checks
 from fastcpd.kernels.terms import HELD
 from fastcpd.solvers.normal_form import column_norms, scaled
 from fastcpd.solvers.problem import Problem
@@ -66,6 +67,8 @@ def rebalance(problem: Problem, step: Step) -> Step:
     Step
         `step` itself, if no penalty can gain.
     """
+    checks.instance(problem, Problem, "problem")
+    checks.function(step, "step")
     if not (problem.constraints.penalised_modes and _elastic(problem).any()):
         return step
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fastcpd import checks
 from fastcpd.solvers.state import State, Step
 
 
@@ -49,6 +50,11 @@ def run(step: Step, state: State, rules: Sequence[Rule]) -> Trace:
     FloatingPointError
         If the objective becomes NaN.
     """
+    checks.function(step, "step")
+    checks.instance(state, State, "state")
+    rules = list(checks.sequence(rules, "rules", "functions"))
+    for rule in rules:
+        checks.function(rule, "each of rules")
     if not rules:
         raise ValueError("run needs at least one stopping rule")
     trace = Trace(state, [])

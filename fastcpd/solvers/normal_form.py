@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastcpd import checks
 from fastcpd.constraints.assignment import column_squares
 from fastcpd.kernels.terms import SIMPLEX, TOP_K
 from fastcpd.models import CPModel
@@ -69,6 +70,7 @@ def to_model(problem: Problem, state: State) -> CPModel:
     -------
     CPModel
     """
+    checks.instance(problem, Problem, "problem")
     factors, constraints = problem.checked(state), problem.constraints
     norms, free = column_norms(factors), constraints.symmetric
     taken = np.where(constraints.scale_free, norms, 1)

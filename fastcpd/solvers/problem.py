@@ -120,7 +120,8 @@ class Problem(Objective):
         return range(len(self.shape))
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:
-        chosen = [checks.index(m, len(self.shape)) for m in (self.constraints.moving_modes if modes is None else modes)]
+        given = self.constraints.moving_modes if modes is None else checks.sequence(modes, "modes", "integers")
+        chosen = [checks.index(mode, len(self.shape)) for mode in given]
         if not chosen:
             raise ValueError("modes is empty")
         return chosen
@@ -139,6 +140,7 @@ class Problem(Objective):
         if type(state) is not State:
             raise TypeError(f"state must be a State, not {type(state).__name__}")
         if state.factors is not self._known:
+            checks.sequence(state.factors, "a state's factors", "arrays")
             if len(state.factors) != len(self.shape):
                 raise ValueError(f"state has {len(state.factors)} factors, but the tensor has {len(self.shape)} modes")
             self._known = tuple(itertools.starmap(self._admitted, enumerate(state.factors)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from fastcpd import checks
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import BlockStep, Factors, State, seal
 from fastcpd.tensors.storage import Cells, positive_cells
@@ -40,6 +41,9 @@ def revive(problem: Problem, update: BlockStep, modes: Sequence[int] | None = No
     -------
     BlockStep
     """
+    checks.instance(problem, Problem, "problem")
+    checks.function(update, "update")
+    seed = checks.integer(seed, "seed", 0)
     chosen, constraints = problem.modes(modes), problem.constraints
     size = (problem.full_norm**2 / problem.rank) ** (0.5 / len(problem.shape))
     targets = functools.cache(lambda: positive_cells(problem.tensor, _TARGETS))

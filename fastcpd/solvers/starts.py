@@ -139,6 +139,8 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
     -------
     State
     """
+    checks.instance(problem, Problem, "problem")
+    checks.choice(rescale, "rescale", (True, False))
     generator = checks.generator(rng)
     if isinstance(init, str):
         checks.choice(init, "init", ("auto", "random", "svd"))

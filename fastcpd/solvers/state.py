@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcpd import checks
+
 Factors = Sequence[np.ndarray]
 
 
@@ -36,7 +38,7 @@ def sealed(factor: np.ndarray) -> np.ndarray:
         flags = factor.flags
         if flags.owndata and flags.c_contiguous and not flags.writeable:
             return factor
-    return seal(np.array(factor, order="C"))
+    return seal(np.array(checks.any_array(factor, "a factor"), order="C"))
 
 
 class State(NamedTuple):

@@ -59,6 +59,7 @@ def converged(problem: Objective, tol: float) -> Rule:
     -------
     Rule
     """
+    checks.instance(problem, Objective, "problem")
     tol = checks.nonnegative_number(tol, "tol")
     worst_noise = 100 * problem.eps * problem.magnitude  # beyond this a fit has broken down, not converged
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fastcpd import checks
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import BlockStep, Momentum, State, Step
@@ -33,6 +34,8 @@ def sweep(problem: Objective, update: BlockStep, modes: Sequence[int] | None = N
     -------
     Step
     """
+    checks.instance(problem, Objective, "problem")
+    checks.function(update, "update")
     chosen = problem.modes(modes)
     return lambda state: _sweep(problem, update, chosen, state)
 
@@ -54,6 +57,8 @@ def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None
     -------
     Step
     """
+    checks.instance(problem, Problem, "problem")
+    checks.function(update, "update")
     chosen = problem.modes(modes)
     last = chosen[-1]
 

@@ -89,7 +89,11 @@ def _given(problem: Tucker, init: Any) -> list[Any]:
     if not all(array is None or np.isfinite(array).all() for array in (model.core, *factors)):
         raise ValueError("init has values that are not finite")
     pairs = [np.linalg.qr(f) if rank else (None, f) for f, rank in zip(factors, problem.ranks, strict=True)]
-    return [*(basis for basis, _ in pairs), times(model.core * problem.scale, [triangle for _, triangle in pairs])]
+    with np.errstate(over="ignore"):
+        core = times(model.core * problem.scale, [triangle for _, triangle in pairs])
+    # Beside a far larger model the data would be lost to rounding, so only its bases are kept.
+    usable = float(np.abs(core).max()) * problem.eps**2 < (problem.full_norm or 1)
+    return [*(basis for basis, _ in pairs), core if usable else None]
 
 
 def initial_tucker(problem: Tucker, init: Any, rng: np.random.Generator) -> State:

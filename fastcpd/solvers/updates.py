@@ -57,6 +57,7 @@ def block_update(problem: Problem) -> BlockStep:
     -------
     BlockStep
     """
+    checks.instance(problem, Problem, "problem")
     solvers = [_solver(problem, mode) for mode in problem.all_modes]
     penalised = problem.constraints.penalised_modes
 
