@@ -13,6 +13,7 @@ from fastcpd.algebra import contractions, unfolding
 from fastcpd.compat.handover import instead_of, is_small, require, require_plain
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.solvers.contraction_tree import sparse_product
+from fastcpd.solvers.normal_form import leading_signs
 from fastcpd.tensors.coo import COO, as_tensor
 from fastcpd.tensors.sparse import Sparse
 from fastcpd.tensors.storage import storage
@@ -119,8 +120,7 @@ class AcceleratedTensor(pyttb.tensor):
                 vectors = np.linalg.eigh(matrix @ matrix.T)[1][:, : -r - 1 : -1]
             else:
                 vectors = np.linalg.qr(matrix @ np.linalg.eigh(matrix.T @ matrix)[1][:, : -r - 1 : -1])[0]
-        largest = vectors[np.abs(vectors).argmax(axis=0), np.arange(r)]
-        return np.asfortranarray(vectors * np.sign(largest) if flipsign else vectors)
+        return np.asfortranarray(vectors * leading_signs(vectors) if flipsign else vectors)
 
 
 class AcceleratedSptensor(pyttb.sptensor):

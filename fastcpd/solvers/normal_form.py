@@ -25,6 +25,11 @@ def scaled(factor: np.ndarray, scales: np.ndarray, dtype: np.dtype) -> np.ndarra
     return np.multiply(factor, scales, out=np.empty(factor.shape, dtype))
 
 
+def leading_signs(matrix: np.ndarray) -> np.ndarray:
+    """The sign of each column's entry of largest magnitude, or 1 if two of opposite signs tie."""
+    return np.where(matrix.max(axis=0) < -matrix.min(axis=0), -1, 1)
+
+
 def balance_signs(signs: np.ndarray, free: np.ndarray, product: np.ndarray | float) -> None:
     """Make each component's signs multiply to `product`, by changing that of its first free mode, or of mode 0."""
     signs[free.argmax(axis=0), np.arange(signs.shape[1])] *= product * signs.prod(axis=0)
@@ -78,7 +83,7 @@ def to_model(problem: Problem, state: State) -> CPModel:
 
     signs = np.ones(free.shape)
     for mode in (np.flatnonzero(free[1:].any(axis=1)) + 1).tolist():
-        signs[mode, free[mode] & (factors[mode].max(axis=0) < -factors[mode].min(axis=0))] = -1
+        np.copyto(signs[mode], leading_signs(factors[mode]), where=free[mode])
     balance_signs(signs, free, 1)
 
     order, units = _by_size(norms.prod(axis=0), constraints.kinds), []

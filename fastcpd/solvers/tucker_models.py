@@ -10,6 +10,7 @@ from fastcpd.algebra.evaluation import to_tensor
 from fastcpd.models import TuckerModel, as_model, identity, is_long_identity
 from fastcpd.solvers import LeastSquares, after_sweeps, block_update, converged, extrapolate, initial_state, revive, run
 from fastcpd.solvers.contraction_tree import Bases, as_dense, shrunk, times
+from fastcpd.solvers.normal_form import leading_signs
 from fastcpd.solvers.state import State
 from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
 from fastcpd.solvers.tucker import Tucker, in_dtype, squares
@@ -122,7 +123,7 @@ def to_tucker(problem: Tucker, state: State) -> TuckerModel:
     for mode in problem.modes(None):
         turn = np.linalg.eigh(as_dense(core).fibre_gram(mode)(None))[1][:, ::-1]
         factor = bases[mode] @ turn
-        signs = np.where(factor.max(axis=0) < -factor.min(axis=0), -1, 1)
+        signs = leading_signs(factor)
         turns[mode], factors[mode] = turn * signs, (factor * signs).astype(problem.dtype, copy=False)
     turned = times(core, turns, transpose=True)
     turned /= problem.scale
