@@ -100,6 +100,7 @@ def test_every_constraint_comes_back(path):
         np.array(["a\0", "", "é"], np.dtypes.StringDType()),
         np.array(["a", None, "None"], np.dtypes.StringDType(na_object=None)),
         np.array(pd.array(["a", None], "string")),
+        np.array([1, 2], np.dtype("M8[D]", metadata={})),
         np.array([2**63 + 1, 0], np.uint64),
         np.array(["2020-01-01T00:00:00.000000001", "NaT"], "M8[ns]"),
         np.array(["007", 7, 2**70, None], object),

@@ -134,7 +134,8 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 def encoded(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as strict JSON: itself, a list, or {tag: parts}. Its plain arrays are added to `arrays`."""
     if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
-        arrays[key := f"array_{len(arrays)}"] = value
+        # NumPy warns of any metadata, even the empty one that its release 2.3 gives times when they are copied deeply.
+        arrays[key := f"array_{len(arrays)}"] = value.view(np.lib.format.drop_metadata(value.dtype))
         return {"array": key}
     if isinstance(value, list):
         return [encoded(item, arrays) for item in value]
