@@ -98,10 +98,10 @@ def test_iterates_equal_those_in_memory(elsewhere, case):
     ],
 )
 @pytest.mark.filterwarnings("ignore::fastcpd.DegeneracyWarning")
-def test_every_constraint(tensor, constraints, monkeypatch):
+def test_every_constraint(elsewhere, tensor, constraints, monkeypatch):
     monkeypatch.setattr(chunked, "_ROOM", 1)  # a range of rows for each cut
     start = fc.CPModel(np.ones(3), [np.random.default_rng(length).random((length, 3)) for length in SHAPE])
-    assert_same_fit(*(fc.cp(x, 3, constraints=constraints, init=start, **SWEEPS) for x in (in_chunks(tensor), tensor)))
+    assert_same_fit(*(fc.cp(x, 3, constraints=constraints, init=start, **SWEEPS) for x in (elsewhere(tensor), tensor)))
 
 
 def test_dead_components_revive_as_in_memory(elsewhere):
@@ -265,6 +265,15 @@ def test_only_weights_that_are_faint_everywhere_are_refused():
         fc.cp(in_chunks(X), 2, entry_weights=faint)
     faint[:, :, 2:] = 1
     assert_same_fit(*(fc.cp(x, 2, entry_weights=faint, **SWEEPS) for x in (in_chunks(X), X)))
+
+
+@pytest.mark.parametrize(("heaviest", "dtype"), [(1e3, np.float32), (1e6, np.float64)])
+@pytest.mark.parametrize("form", [np.asarray, in_chunks])
+def test_float32_gives_way_to_a_wide_range_of_weights(elsewhere, form, heaviest, dtype):
+    weights = WEIGHTS.astype(np.float32)
+    weights[7, 3, 4] = heaviest
+    fit = fc.cp(elsewhere(X.astype(np.float32)), 2, entry_weights=form(weights), tol=0, max_iter=1)
+    assert fit.model.weights.dtype == dtype
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ ERRORS = {
     "tensor has fill_value 1": lambda: fc.cp(sparse.COO.from_numpy(np.eye(2), fill_value=1), 1),
     r"coords\[0\] is \[-1, 0\]": lambda: fc.cp(pyttb.sptensor(np.array([[-1, 0]]), np.ones((1, 1)), (2, 2)), 1),
     "frame has no columns named 'from'": lambda: fc.COO.from_frame(TRIPS, ["from"]),
-    "modes must be a list": lambda: fc.COO.from_frame(TRIPS, "to"),
+    "modes must be a sequence": lambda: fc.COO.from_frame(TRIPS, "to"),
     "modes must name one or more different": lambda: fc.COO.from_frame(TRIPS, ["to", "to"]),
     "column 'to' must hold real numbers": lambda: fc.COO.from_frame(TRIPS, ["day"], "to"),
     "column 'to' has no label in row 1": lambda: fc.COO.from_frame(TRIPS.replace("a", None), ["to"]),

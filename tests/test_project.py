@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from objectives import gradient, stored, with_gaps
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear, nnls
 from support import full, planted
 
 import fastcpd as fc
@@ -42,6 +42,14 @@ def test_the_fitted_samples_get_their_own_scores(stack):
     tensor += 0.05 * rng.standard_normal(tensor.shape)
     fit = fc.cp(tensor, 3, constraints={0: stack}, tol=1e-13, max_iter=9000)
     np.testing.assert_allclose(fc.project(fit, tensor).scores, fit.model.factors[0], atol=2e-5)
+
+
+@pytest.mark.parametrize("lower", [0, -0.2, 0.1])
+def test_scores_stay_in_their_box(lower):
+    fit = fc.cp(X, 2, constraints={0: fc.Box(lower, 0.5)}, max_iter=20, tol=0)
+    new = X * np.linspace(-5, 5, 12)[:, None, None]
+    expected = [lsq_linear(design(fit, 0), sample, (lower, 0.5), "bvls").x for sample in fc.unfold(new, 0)]
+    np.testing.assert_allclose(fc.project(fit, new).scores, expected, atol=1e-10)
 
 
 def test_constraints_across_rows_are_left_out():

@@ -15,8 +15,9 @@ from fastcpd.fitting.results import Result
 from fastcpd.solvers.contraction_tree import sparse_columns
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.dense import model_tiles
-from fastcpd.tensors.intake import sum_of_parts, take_in
+from fastcpd.tensors.intake import take_in
 from fastcpd.tensors.observations import Observations
+from fastcpd.tensors.parts import sum_of_parts
 from fastcpd.tensors.sparse import Sparse
 from fastcpd.tensors.storage import refuse_infinity
 

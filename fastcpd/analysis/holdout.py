@@ -8,8 +8,9 @@ import numpy as np
 from fastcpd.algebra.evaluation import predict
 from fastcpd.models import CPModel
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.intake import ChunkedObservations, each_part, sum_of_parts, without_cells
+from fastcpd.tensors.intake import ChunkedObservations
 from fastcpd.tensors.observations import Observations
+from fastcpd.tensors.parts import each_part, sum_of_parts, without_cells
 from fastcpd.tensors.storage import Origin
 
 _MOST_CELLS = 1 << 18  # more would not change a choice
@@ -38,7 +39,9 @@ def _census(part: Observations, _: Origin) -> tuple[int, int]:
 def _drawn(part: Observations, origin: Origin, share: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     tensor, values = part.tensor, _values(part)
     drawn = np.sort(rng.choice(values.size, math.ceil(share * values.size), replace=False, shuffle=False))
-    cells = np.unravel_index(drawn[~np.isnan(values.flat[drawn])], values.shape) if len(drawn) else (drawn,)
+    cells = np.unravel_index(drawn, values.shape) if len(drawn) else (drawn,)
+    known = ~np.isnan(values[cells])
+    cells = tuple(column[known] for column in cells)
     coords = [column[cells] for column in tensor._indices] if isinstance(tensor, COO) else cells
     weights = np.ones(len(cells[0])) if part.weights is None else part.weights[cells].astype(np.float64)
     return np.transpose(coords) + origin, values[cells].astype(np.float64), weights
@@ -56,6 +59,8 @@ def hold_out(data: Observations, share: float, rng: np.random.Generator) -> Held
     else:
         found = each_part(data, lambda part, origin: _drawn(part, origin, share, rng))
     coords, values, weights = map(np.concatenate, zip(*found, strict=True))
+    if len(values) < 2 or (len(values) == known and (data.stored or not data.is_sparse)):
+        raise ValueError(f"tensor has too few known cells to hold out a share of {share}")
     return HeldOut(without_cells(data, coords), coords, values, weights, stored)
 
 

@@ -76,7 +76,9 @@ def outliers(fit: Result, tensor: Any, mode: Any = 0, *, observed: Any = None) -
     """
     mode = any_fit(fit).mode(mode)
     data, alignment = fitted_data(fit, tensor, observed)
-    stored, place = in_safe_units(data.storage(checks.FLOAT64), True), alignment.modes.index(mode)
+    stored, place = data.storage(checks.FLOAT64), alignment.modes.index(mode)
+    # Never scaled up: squares that underflow would do so on the way back too, and a larger model could overflow.
+    stored = min(stored, in_safe_units(stored, True), key=lambda each: each.scale)
     first, *others = (factor.astype(np.float64) for factor in summands(alignment.model(fit.model)))
     residual = np.empty(fit.shape[mode])
     residual[alignment.rows[place]] = stored.slice_residuals([first * stored.scale, *others], place)

@@ -1,9 +1,11 @@
 """`match`: how alike the components of two models are."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcpd import checks
 from fastcpd.fitting.alignment import Alignment
 from fastcpd.fitting.results import Result
 from fastcpd.models import CPModel, as_model
@@ -74,6 +76,8 @@ def match(model_a: Any, model_b: Any) -> Match:
         a = Alignment.of(model_a, model_b.labels, "model_b").factors(a)
     if (shape_a := tuple(map(len, a))) != (shape_b := tuple(map(len, b))):
         raise ValueError(f"model_a has shape {shape_a}, but model_b has shape {shape_b}")
+    ranks = a[0].shape[1], b[0].shape[1]
+    checks.fits_in_memory(16 * len(a) * math.prod(ranks), f"matching models of ranks {ranks}")
     likeness = np.minimum(np.abs(cosine_products(a, b)), 1)
     rows, columns = linear_sum_assignment(likeness, maximize=True)
     unpaired = np.setdiff1d(np.arange(likeness.shape[1]), columns)

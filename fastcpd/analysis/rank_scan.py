@@ -1,6 +1,7 @@
 """`select_rank`: fit several ranks, and gather the evidence on each."""
 
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Iterable
@@ -17,15 +18,17 @@ from fastcpd.analysis.matching import cosine_products, cp_model, match, unit_col
 from fastcpd.analysis.rank_rule import EXACT, ROW, Evidence, noise_gain
 from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning, silenced
 from fastcpd.fitting.decompose import cp
-from fastcpd.fitting.driving import Progress
+from fastcpd.fitting.driving import Options, Progress
 from fastcpd.fitting.progress_bar import lazy_bar
 from fastcpd.fitting.results import CPResult
 from fastcpd.runtime.clock import stopwatch
+from fastcpd.solvers.problem import check_room
 from fastcpd.tensors.intake import take_in
 from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.storage import Incomplete
 
-_LARGEST_CORE = 1 << 22
+_LARGEST_CORE, _MOST_RANKS = 1 << 22, 1000
+_DEFAULTS = cp.__kwdefaults__ or {}
 
 
 class WeakEvidenceWarning(UserWarning):
@@ -70,11 +73,13 @@ class RankScan:
 
 
 def _checked_ranks(ranks: Any) -> list[int]:
-    if isinstance(ranks, str) or not isinstance(ranks, Iterable):
-        raise TypeError(f"ranks must be a sequence of integers, such as range(1, 7), not {ranks!r}")
-    if not (checked := sorted({checks.integer(rank, "each of ranks", 1) for rank in ranks})):
+    ranks = checks.sequence(ranks, "ranks", "integers, such as range(1, 7)")
+    given = [checks.integer(rank, "each of ranks", 1) for rank in itertools.islice(ranks, _MOST_RANKS + 1)]
+    if not given:
         raise ValueError("ranks is empty")
-    return checked
+    if len(given) > _MOST_RANKS:
+        raise ValueError(f"ranks has more than {_MOST_RANKS:,} entries, which is the most that a scan takes")
+    return sorted(set(given))
 
 
 def _inits(init: Any, ranks: list[int]) -> dict[int, Any]:
@@ -167,19 +172,19 @@ def select_rank(
     if not 0 < checks.nonnegative_number(holdout, "holdout") < 1:
         raise ValueError(f"holdout must be a share between 0 and 1, not {holdout}")
     data = take_in(tensor, options.pop("observed", None), options.pop("entry_weights", None))
+    check_room(data.tensor.shape, ranks[-1], checks.working_dtype(data.tensor))  # before the lower ranks are fitted
     inits, rng = _inits(options.pop("init", "auto"), ranks), options.pop("rng", 0)
-    progress, callback = options.pop("progress", "auto"), options.pop("callback", None)
-    max_time = options.pop("max_time", None)
-    checks.choice(progress, "progress", ("auto", True, False))
-    seconds = math.inf if max_time is None else checks.nonnegative_number(max_time, "max_time")
-    tol, max_iter = (options.get(name, (cp.__kwdefaults__ or {})[name]) for name in ("tol", "max_iter"))
-    max_iter = checks.integer(max_iter, "max_iter", 0)
+    shared = {
+        name: options.pop(name, _DEFAULTS[name]) for name in ("tol", "max_iter", "max_time", "callback", "progress")
+    }
+    checked = Options(n_starts=n_starts, rng=rng, **shared)
+    tol, max_iter, callback = checked.tol, checked.max_iter, checked.callback
     # A stream of its own: data planted from the same seed must not decide which cells are hidden.
-    generator = np.random.default_rng(checks.generator(rng).integers(1 << 62, size=2))
+    generator = np.random.default_rng(checked.generator.integers(1 << 62, size=2))
     fits: dict[int, CPResult] = {}
     held_losses: list[np.ndarray] = []
 
-    with stopwatch() as clock, lazy_bar(progress, 2 * len(ranks), "fit", clock) as draw:
+    with stopwatch() as clock, lazy_bar(checked.progress, 2 * len(ranks), "fit", clock) as draw:
 
         def fitter(data: Any, rank: int, **changes: Any) -> CPResult:
             done = len(fits) + len(held_losses)
@@ -189,19 +194,17 @@ def select_rank(
                     draw(done, f"rank {rank}, sweep {state.n_iter}")
                 return callback and callback(state)
 
-            time = max(0, seconds - clock.working) / max(1, 2 * len(ranks) - done)
-            watched = watch if draw and (callback is None or callable(callback)) else callback  # `cp` checks it
+            time = max(0, checked.seconds - clock.working) / max(1, 2 * len(ranks) - done)
             with silenced(
                 ConvergenceWarning, DegeneracyWarning, *[UnobservedWarning] * (done > 0 or "n_starts" not in changes)
             ):
-                return cp(data, rank, **(options | changes), max_time=time, callback=watched, progress=False)
+                given: dict[str, Any] = options | {"tol": tol, "max_iter": max_iter} | changes
+                return cp(data, rank, **given, max_time=time, callback=watch if draw else callback, progress=False)
 
         for rank in ranks:
             fit = functools.partial(fitter, data, rank, init=inits[rank], rng=rng)
             fits[rank] = raced(fit, n_starts, max_iter) if tol else fit(n_starts=n_starts)
         held = hold_out(data, holdout, generator)
-        if len(held.values) < 2:
-            raise ValueError(f"tensor has too few known cells to hold out a share of {holdout}")
         for rank in ranks:
             unseeing = blind(functools.partial(fitter, held.rest, rank), fits[rank], tol, max_iter, generator)
             held_losses.append(losses(held, unseeing.model, unseeing.setting.loss))

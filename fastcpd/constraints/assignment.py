@@ -75,13 +75,15 @@ class Assignment:
         Columns whose constraints ignore scale. Those of a penalised component are held to norm 1 at most.
     """
 
-    def __init__(self, stacks: Stacks, shape: tuple[int, ...], rank: int, dtype: np.dtype) -> None:
+    def __init__(
+        self, stacks: Stacks, shape: tuple[int, ...], rank: int, dtype: np.dtype, may_defer: bool = True
+    ) -> None:
         self.stacks, self.rank, self.dtype = stacks, rank, dtype
         self.groups: list[list[tuple[Any, list[int]]]] = []
         self.kinds: list[tuple[Any, ...]] = [()] * rank
         table = [self._add_mode(stack, rows) for stack, rows in zip(stacks, shape, strict=True)]
         self.deferred: list[tuple[int, int, Column]] = []
-        if not all(column.conic for columns in table for column in columns):
+        if may_defer and not all(column.conic for columns in table for column in columns):
             self._defer_scales(table)
         weighted = [r for r in range(rank) if all(columns[r].pinned for columns in table)]
         self.has_weights = bool(weighted)

@@ -11,6 +11,7 @@ import numpy as np
 from fastcpd import checks
 
 Columns = int | Sequence[int] | None
+_LARGEST_FIXED = 1e150  # squares must not overflow
 
 
 class Constraint:
@@ -254,6 +255,8 @@ class Fixed(Constraint):
         checks.dimensions(values.shape, "Fixed's values", 2)
         if not np.isfinite(values).all():
             raise ValueError(f"Fixed's values must be finite, but hold {values[~np.isfinite(values)][0]}")
+        if (largest := float(np.abs(values).max())) > _LARGEST_FIXED:
+            raise ValueError(f"Fixed's values reach {largest:.3g}, but may be at most {_LARGEST_FIXED:.0e}")
         values.setflags(write=False)
         self._set(values=values)
 
@@ -284,5 +287,4 @@ class Custom(Constraint):
 
     def _check(self) -> None:
         for name, function in ("prox", self.prox), ("value", self.prox if self.value is None else self.value):
-            if not callable(function):
-                raise TypeError(f"Custom's {name} must be callable, not {type(function).__name__}")
+            checks.function(function, f"Custom's {name}")

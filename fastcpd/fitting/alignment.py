@@ -9,9 +9,10 @@ import numpy as np
 
 from fastcpd.fitting.results import Result
 from fastcpd.models import TuckerModel
-from fastcpd.tensors.intake import Masks, take_in, without_cells
+from fastcpd.tensors.intake import Masks, take_in
 from fastcpd.tensors.labels import Labels, check_names, positions
 from fastcpd.tensors.observations import Observations
+from fastcpd.tensors.parts import without_cells
 
 Fit = TypeVar("Fit", bound=Result)
 

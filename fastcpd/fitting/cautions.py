@@ -12,6 +12,7 @@ from fastcpd.runtime.memory import read_only
 from fastcpd.solvers import Problem
 from fastcpd.solvers.normal_form import reciprocal
 from fastcpd.solvers.objective import Objective
+from fastcpd.tensors.labels import listed
 
 CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
 _NAMED = 8
@@ -54,8 +55,7 @@ def refuse_unobserved(problem: Objective) -> None:
 def warn_if_unobserved(problem: Objective, modes: Iterable[int]) -> None:
     """Name the first few such slices of each of those modes."""
     named = [
-        f"mode {mode}, slice{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_NAMED]))}"
-        + (f" and {len(rows) - _NAMED} more" if len(rows) > _NAMED else "")
+        f"mode {mode}, slice{'s' * (len(rows) > 1)} {listed(rows, _NAMED)}"
         for mode in modes
         if len(rows := problem.unseen[mode])
     ]
@@ -82,8 +82,7 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
     matters = sizes > np.sqrt(problem.eps) * sizes.max()
     pairs = [(r, s) for r, s in np.argwhere(cosines < CANCELLING) if r < s and matters[r] and matters[s]]
     if pairs:
-        named = ", ".join(f"{r} and {s} (cosine product {cosines[r, s]:.2f})" for r, s in pairs[:_NAMED])
-        named += f", and {len(pairs) - _NAMED} more pairs" * (len(pairs) > _NAMED)
+        named = listed(pairs, _NAMED, lambda pair: f"{pair[0]} and {pair[1]} (cosine product {cosines[pair]:.2f})")
         message = (
             f"the fit is degenerate: components {named} cancel each other and should not be interpreted; "
             "try a lower rank or NonNegative()"

@@ -11,11 +11,11 @@ from fastcpd.fitting.alignment import fitted_data
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.models import CPModel, TuckerModel, is_long_identity
 from fastcpd.output import write_result
-from fastcpd.tensors.coo import COO, to_pydata
+from fastcpd.tensors.coo import COO, is_data_array, to_pydata
 from fastcpd.tensors.dense import model_tiles
-from fastcpd.tensors.intake import joined_parts
-from fastcpd.tensors.labels import is_data_array, with_labels
+from fastcpd.tensors.labels import with_labels
 from fastcpd.tensors.observations import Observations
+from fastcpd.tensors.parts import joined_parts
 
 
 def summands(model: CPModel | TuckerModel) -> list[np.ndarray]:

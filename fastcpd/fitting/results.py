@@ -8,7 +8,7 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.constraints.assignment import Stacks
 from fastcpd.models import CPModel, TuckerModel
-from fastcpd.tensors.labels import Labels
+from fastcpd.tensors.labels import Labels, unnamed
 
 Model = TypeVar("Model", CPModel, TuckerModel)
 
@@ -90,7 +90,7 @@ class Result(Start[Model]):
     @property
     def dimensions(self) -> Labels:
         """`labels`, or for other data the names "mode_0" and so on."""
-        return self.labels or {f"mode_{mode}": None for mode in range(len(self.shape))}
+        return self.labels or unnamed(len(self.shape))
 
     def mode(self, mode: Any) -> int:
         """The number of a mode that is given by its number or its name."""
@@ -157,7 +157,7 @@ def any_fit(fit: Any) -> Result:
     return fit
 
 
-def checked_fit(fit: Any) -> CPResult:
+def cp_fit(fit: Any) -> CPResult:
     """Refuse anything but the result of `cp`."""
     if not isinstance(fit, CPResult):
         raise TypeError(f"fit must be the result of cp, not {type(fit).__name__}")

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcpd import solvers
-from fastcpd.constraints import Constraint
+from fastcpd.constraints import Assignment, Constraint
 from fastcpd.constraints.assignment import is_row_simplex
 from fastcpd.constraints.stacking import ENTRYWISE
 from fastcpd.fitting.alignment import Alignment
 from fastcpd.fitting.cautions import ConvergenceWarning, warn_if_unobserved
 from fastcpd.fitting.decompose import PROBLEMS
-from fastcpd.fitting.results import CPResult, checked_fit
+from fastcpd.fitting.results import CPResult, cp_fit
 from fastcpd.solvers.feasible import within
 from fastcpd.solvers.normal_form import scaled
 from fastcpd.tensors.coo import COO
@@ -75,7 +75,11 @@ def _start(problem: solvers.Problem, fit: CPResult, mode: int) -> solvers.State:
     scores[problem.unseen[mode]] = 0
     factors[mode] = within(problem, mode, scores)
     # Spread over the held modes, so that none of them overflows when it is squared.
-    weights = fit.model.weights.astype(np.float64) * problem.scale
+    with np.errstate(over="ignore"):
+        weights = fit.model.weights.astype(np.float64) * problem.scale
+    largest, reach = float(np.abs(weights).max()), float(np.finfo(problem.dtype).max) ** 0.45
+    if largest and not 1 / reach < largest / (problem.full_norm or 1) < reach:
+        raise ValueError(f"new and the fit's weights differ in size by more than {reach:.0e}; rescale new")
     share = np.abs(weights) ** (1 / (len(factors) - 1))
     for count, other in enumerate(other for other in problem.all_modes if other != mode):
         factors[other] = scaled(factors[other], share if count else share * np.sign(weights), problem.dtype)
@@ -123,7 +127,7 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     >>> fc.project(fit, [[[6, 6], [12, np.nan], [18, 18]]]).scores.round(6)
     array([[1.2]])
     """
-    mode = checked_fit(fit).mode(mode)
+    mode = cp_fit(fit).mode(mode)
     data = _with_all_labels(take_in(new, observed, entry_weights), fit, mode)
     alignment = Alignment.of(fit, data.labels, "new", free=mode)
     fit, mode = alignment.fit(fit), alignment.modes.index(mode)
@@ -132,6 +136,8 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     # With a factorisation of its own, a row finds which of its bounds hold in a few updates.
     data = data._replace(by_slice=bool(constraints))
     problem = PROBLEMS[fit.setting.loss](data, len(fit.model.weights), {mode: constraints})
+    if problem.constraints.deferred:  # the weights are held, so they cannot make up for scores outside a box
+        problem.constrain(Assignment(problem.stacks, problem.shape, problem.rank, problem.dtype, may_defer=False))
     problem.inertia = 0  # with the other factors held, nothing can run away
     factors = problem.checked(_settled(problem, _start(problem, fit, mode), mode))
     warn_if_unobserved(problem, [mode])

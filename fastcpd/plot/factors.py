@@ -12,10 +12,10 @@ from fastcpd.extras import optional
 from fastcpd.fitting.results import Result
 from fastcpd.models import CPModel, as_model
 from fastcpd.plot.canvas import PLAIN, grid, text
-from fastcpd.tensors.labels import is_blank
+from fastcpd.tensors.labels import is_blank, unnamed
 
 _MARKED = 30  # points up to which a line shows each
-_MOST_ROWS = 20
+_USUAL_ROWS, _MOST_ROWS = 20, 500
 _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
@@ -85,7 +85,19 @@ def _draw_mode(
     )
 
 
-def components(fit: Any, *, components: Sequence[int] | None = None, bars: Sequence[Any] = (), top: int = 15) -> Any:
+def _chosen(components: Any, rank: int) -> list[int]:
+    if components is None:
+        return list(range(min(rank, _USUAL_ROWS)))
+    components = checks.sequence(components, "components", "integers")
+    chosen = list(dict.fromkeys(checks.index(each, rank, "a component", "components") for each in components))
+    if not 0 < len(chosen) <= _MOST_ROWS:
+        raise ValueError(f"components names {len(chosen)}, but a figure has room for 1 to {_MOST_ROWS}")
+    return chosen
+
+
+def components(
+    fit: Any, *, components: Sequence[int] | None = None, bars: Sequence[Any] | None = None, top: int = 15
+) -> Any:
     """A figure with a row for each component, and a column for each mode.
 
     Numbers and times are drawn as lines, and categories as bars.
@@ -95,7 +107,7 @@ def components(fit: Any, *, components: Sequence[int] | None = None, bars: Seque
     fit : CPResult, TuckerResult or model
     components : sequence of int, optional
         Which to draw. By default the first 20.
-    bars : sequence of int or name
+    bars : sequence of int or name, optional
         Modes whose numbers are categories, such as identifiers.
     top : int
         The most bars in a panel. Of more categories, those of the largest magnitude are drawn.
@@ -105,14 +117,12 @@ def components(fit: Any, *, components: Sequence[int] | None = None, bars: Seque
     matplotlib.figure.Figure
     """
     first, factors = model = as_model(fit.model if isinstance(fit, Result) else fit, "fit")
-    names = fit.dimensions if isinstance(fit, Result) else {f"mode_{mode}": None for mode in range(len(factors))}
+    names = fit.dimensions if isinstance(fit, Result) else unnamed(len(factors))
     rank, top = max(first.shape), checks.integer(top, "top", 1)
-    asked = range(min(rank, _MOST_ROWS)) if components is None else checks.array_list(components, "components")
-    chosen = list(dict.fromkeys(checks.index(each, rank, "a component", "components") for each in asked))
+    chosen = _chosen(components, rank)
     labels = [np.arange(len(f)) if each is None else each for f, each in zip(factors, names.values(), strict=True)]
-    barred = {
-        checks.mode(each, len(names), list(names), "a mode in bars") for each in ([bars] if np.isscalar(bars) else bars)
-    }
+    asked = [] if bars is None else bars if np.iterable(bars) and not isinstance(bars, str) else [bars]
+    barred = {checks.mode(each, len(names), list(names), "a mode in bars") for each in asked}
     scales = [None if mode in barred else _as_scale(each) for mode, each in enumerate(labels)]
     counts = [min(len(each), top) if scale is None else 0 for each, scale in zip(labels, scales, strict=True)]
     size = 0.8 + sum(3.8 if count else 2.8 for count in counts), 0.6 + len(chosen) * max(1.5, 0.5 + 0.16 * max(counts))
@@ -121,7 +131,7 @@ def components(fit: Any, *, components: Sequence[int] | None = None, bars: Seque
         _draw_mode(dict(zip(chosen, column, strict=True)), name, each, scale, factor, top)
     for axes, r in zip(panels[:, 0], chosen, strict=True):
         axes.set_ylabel(f"component {r}" + (f"\nweight {first[r]:.3g}" if isinstance(model, CPModel) else ""))
-    if components is None and rank > _MOST_ROWS:
-        figure.suptitle(f"The first {_MOST_ROWS} of {rank} components")
+    if components is None and rank > _USUAL_ROWS:
+        figure.suptitle(f"The first {_USUAL_ROWS} of {rank} components")
     figure.align_ylabels(panels[:, 0])
     return figure

@@ -1,14 +1,15 @@
 """The sparse tensor that users build."""
 
 import functools
-import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcpd import checks
+from fastcpd.tensors.frames import entries_of
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.sorting import first_of_each, index_dtype, narrowed, stable_order
 
@@ -17,6 +18,12 @@ def _frozen(array: np.ndarray) -> np.ndarray:
     """A view that, unlike its owner, cannot be made writable again."""
     array.setflags(write=False)
     return array.view()
+
+
+def check_indexable(order: int, name: str) -> None:
+    """Refuse an array whose cells NumPy cannot pick by their coordinates."""
+    if order > (most := checks.MOST_DENSE_MODES - 1):
+        raise ValueError(f"{name} has {order} modes, but may have at most {most} if it is dense")
 
 
 class COO:
@@ -103,6 +110,7 @@ class COO:
         [[0, 1], [1, 0]]
         """
         array = checks.real_array(x, "x", min_ndim=1)
+        check_indexable(array.ndim, "x")
         indices = np.nonzero(array)
         return cls(np.transpose(indices), array[indices], array.shape)
 
@@ -129,19 +137,9 @@ class COO:
         >>> x.labels["user"].tolist(), x.to_dense().tolist()
         (['a', 'b'], [[0.0, 1.0], [2.0, 0.0]])
         """
-        if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
-            raise TypeError(f"frame must be a pandas DataFrame, not {type(frame).__name__}")
-        if isinstance(modes, str) or not isinstance(modes, Iterable):
-            raise TypeError(f"modes must be a list of column names, not {modes!r}")
-        names = list(modes)
-        if not names or len(set(names)) < len(names):
-            raise ValueError(f"modes must name one or more different columns, but is {names}")
-        if not len(frame):
-            raise ValueError("frame has no rows")
-        codes, labels = zip(*(_factorized(_column(frame, name)) for name in names), strict=True)
-        numbers = np.ones(len(frame)) if values is None else _numbers(_column(frame, values))
-        tensor = cls(np.transpose(codes), numbers, [len(mode_labels) for mode_labels in labels])
-        tensor._labels = dict(zip(names, (_frozen(np.array(each)) for each in labels), strict=True))
+        coords, numbers, labels = entries_of(frame, modes, values)
+        tensor = cls(coords, numbers, list(map(len, labels.values())))
+        tensor._labels = {name: _frozen(each) for name, each in labels.items()}
         return tensor
 
     @functools.cached_property
@@ -191,7 +189,10 @@ class COO:
         -------
         ndarray
         """
-        checks.fits_in_memory(math.prod(self._shape) * self.dtype.itemsize, f"a dense array of shape {self._shape}")
+        if not isinstance(fill, Real | np.bool_):
+            raise TypeError(f"fill must be a number, not {fill!r}")
+        check_indexable(self.ndim, "the array")
+        checks.room_for_array(self._shape, self.dtype, f"a dense array of shape {self._shape}")
         array = np.full(self._shape, fill, self.dtype) if fill else np.zeros(self._shape, self.dtype)
         array[self._indices] = self._values
         return array
@@ -210,32 +211,21 @@ class COO:
         return f"COO(shape={self._shape}, nnz={self.nnz}, dtype={self.dtype})"
 
 
-def _column(frame: Any, name: Hashable) -> Any:
-    found = list(frame.columns).count(name)
-    if found != 1:
-        raise ValueError(f"frame has {found or 'no'} columns named {name!r}; its columns are {list(frame.columns)}")
-    return frame[name]
-
-
-def _factorized(column: Any) -> tuple[np.ndarray, Any]:
-    codes, labels = (column.cat.codes, column.cat.categories) if hasattr(column, "cat") else column.factorize(sort=True)
-    codes = np.asarray(codes)
-    if codes.min() < 0:
-        raise ValueError(f"column {column.name!r} has no label in row {column.index[codes.argmin()]!r}")
-    return codes, labels
-
-
-def _numbers(column: Any) -> np.ndarray:
-    if column.dtype.kind not in "fiub":
-        raise TypeError(f"column {column.name!r} must hold real numbers, not {column.dtype}")
-    return column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
-
-
 def to_pydata(tensor: COO) -> Any:
     """The same tensor in the `sparse` package, whose arrays Dask and xarray can hold."""
     import sparse  # noqa: PLC0415
 
     return sparse.COO(tensor.coords.T, tensor.values.copy(), tensor.shape, has_duplicates=False, sorted=True)
+
+
+def is_data_array(value: Any) -> bool:
+    """Whether it is xarray's `DataArray`, without importing that."""
+    return hasattr(value, "dims") and hasattr(value, "coords") and hasattr(value, "shape")
+
+
+def unlabelled(value: Any) -> Any:
+    """What a `DataArray` holds, and anything else as it is."""
+    return value.data if is_data_array(value) else value
 
 
 def has_sparse_chunks(value: Any) -> bool:
@@ -245,7 +235,7 @@ def has_sparse_chunks(value: Any) -> bool:
 
 def as_coo(value: Any, name: str = "tensor") -> COO | None:
     """`value` as a COO if it is sparse: ours, pyttb's, SciPy's or pydata/sparse's. Sparse chunks are computed."""
-    value = value.data if hasattr(value, "dims") and hasattr(value, "coords") else value  # a DataArray
+    value = unlabelled(value)
     value = value.compute() if has_sparse_chunks(value) else value
     if isinstance(value, COO):
         return value

@@ -1,7 +1,5 @@
 """Take in a tensor: into memory, or as blocks if it is a Dask array or a mapped file."""
 
-import functools
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,10 +8,9 @@ from fastcpd import checks
 from fastcpd.tensors import blocks
 from fastcpd.tensors.blocks import Blocks, MappedBlocks
 from fastcpd.tensors.chunk import Chunk, Reading
-from fastcpd.tensors.chunked import Chunked, jobs_with_rows
-from fastcpd.tensors.coo import COO, has_sparse_chunks
-from fastcpd.tensors.gaps import Gaps
-from fastcpd.tensors.labels import is_data_array, labels_of, laid_out
+from fastcpd.tensors.chunked import Chunked
+from fastcpd.tensors.coo import COO, has_sparse_chunks, unlabelled
+from fastcpd.tensors.labels import labels_of, laid_out
 from fastcpd.tensors.observations import (
     Observations,
     check_broadcasts,
@@ -22,7 +19,7 @@ from fastcpd.tensors.observations import (
     per_cell,
     refuse_faint_weights,
 )
-from fastcpd.tensors.storage import Found, Origin, Storage, storage
+from fastcpd.tensors.storage import Storage, storage
 
 
 class Masks(NamedTuple):
@@ -48,6 +45,9 @@ class ChunkedObservations(Observations):
     def is_sparse(self) -> bool:
         return self.blocks.are_sparse(self.stored)
 
+    def _weight_spreads(self) -> list[tuple[float, float, int]]:
+        return self.in_small_chunks().each(lambda chunk: chunk.data._weight_spreads()[0])
+
     def with_unit_mode(self) -> Observations:
         return self._replace(tensor=cast(Any, self.blocks.with_unit_mode()))
 
@@ -69,13 +69,9 @@ class ChunkedObservations(Observations):
         return tensor
 
 
-def _unlabelled(value: Any) -> Any:
-    return value.data if is_data_array(value) else value
-
-
 def is_dask(value: Any) -> bool:
     """Whether it is a Dask array, or a `DataArray` that holds one."""
-    return hasattr(_unlabelled(value), "numblocks")
+    return hasattr(unlabelled(value), "numblocks")
 
 
 def _check_chunks(array: Any, name: str) -> None:
@@ -89,7 +85,7 @@ def _mask(value: Any, name: str, tensor: Any) -> Any:
     """Checked as far as it can be without reading it."""
     if value is None:
         return None
-    value = _unlabelled(value)
+    value = unlabelled(value)
     if not (is_dask(value) or isinstance(value, np.ndarray)):
         if name == "entry_weights" and hasattr(value, "nnz") and has_sparse_chunks(tensor):
             raise TypeError("sparse entry_weights must be a Dask array, as tensor is")
@@ -102,7 +98,7 @@ def _mask(value: Any, name: str, tensor: Any) -> Any:
 
 def as_blocks(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Blocks | None:
     """A Dask array or a mapped file, unread, with its masks. None for any other tensor."""
-    array = tensor if type(tensor) is np.ndarray else _unlabelled(tensor)
+    array = tensor if type(tensor) is np.ndarray else unlabelled(tensor)
     mapped = isinstance(array, np.ndarray) and array.size > blocks.SMALLEST_BLOCK and checks.is_mapped(array)
     if not (mapped or is_dask(array)):
         return None
@@ -126,41 +122,6 @@ def take_in(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Obs
         check_stored(observed, grid.are_sparse(True))
     hidden = Masks(*grid.masks[:2]) if any(mask is not None for mask in grid.masks) else None
     return ChunkedObservations(cast(Any, grid), grid.masks[1], stored, hidden, labels)
-
-
-def each_part(data: Observations, function: Callable[[Observations, Origin], Found]) -> list[Found]:
-    """What `function` finds in each chunk, where that chunk lies; or in the whole, if it is in memory."""
-    if isinstance(data, ChunkedObservations):
-        return data.in_small_chunks().each(lambda chunk: function(chunk.data, chunk.origin))
-    return [function(data, (0,) * len(data.tensor.shape))]
-
-
-def _with_rows(function: Callable[..., Any], rows: Sequence[np.ndarray], chunk: Chunk) -> Any:
-    return function(chunk.data, chunk.own(rows))
-
-
-def sum_of_parts(data: Observations, function: Callable[..., Any], factors: Sequence[np.ndarray]) -> Any:
-    """The sum of `function(part, its rows of each factor)`, over the same parts."""
-    if isinstance(data, ChunkedObservations):
-        return data.in_small_chunks().total(functools.partial(_with_rows, function), factors)
-    return function(data, factors)
-
-
-def joined_parts(data: Observations, function: Callable[..., Any], factors: Sequence[np.ndarray], out: Any) -> Any:
-    """The tensor that has `function(part, its rows of each factor)` in the place of each part. It may be lazy."""
-    if not isinstance(data, ChunkedObservations):
-        return function(data, factors, out)
-    chunks = data.in_small_chunks()
-    job_at = jobs_with_rows(chunks.blocks, functools.partial(_with_rows, function), factors)
-    return chunks.blocks.assembled(chunks.reading, job_at, out)
-
-
-def without_cells(data: Observations, coords: np.ndarray) -> Observations:
-    """The data with those cells missing too."""
-    gaps = Gaps(coords, data.tensor.shape)
-    if isinstance(data, ChunkedObservations):
-        return data._replace(tensor=cast(Any, data.blocks.with_gaps(gaps)))
-    return gaps.cut_from(data)
 
 
 def complete_storage(tensor: np.ndarray | COO | Blocks, dtype: np.dtype) -> Storage:

@@ -1,20 +1,15 @@
 """The names of a tensor's modes and the labels of their indices, and how two sets of them line up."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from fastcpd.tensors.coo import COO
+from fastcpd.tensors.coo import COO, is_data_array
 
 # Each mode's name, in order, and the label of each of its indices, or None if they have only their positions.
 Labels = dict[Hashable, np.ndarray | None]
 _NAMED = 4
-
-
-def is_data_array(value: Any) -> bool:
-    """Whether it is xarray's `DataArray`, without importing that."""
-    return hasattr(value, "dims") and hasattr(value, "coords") and hasattr(value, "shape")
 
 
 def _coordinate(array: Any) -> np.ndarray:
@@ -29,6 +24,11 @@ def labels_of(tensor: Any) -> Labels | None:
     if len(set(tensor.dims)) < len(tensor.dims):
         raise ValueError(f"each dimension needs a name of its own, but they are {list(tensor.dims)}")
     return {name: _coordinate(tensor[name]) if name in tensor.coords else None for name in tensor.dims}
+
+
+def unnamed(order: int) -> Labels:
+    """What stands in for the labels of data that has none."""
+    return {f"mode_{mode}": None for mode in range(order)}
 
 
 def with_labels(coo: COO, labels: Any) -> COO:
@@ -48,9 +48,13 @@ def _keys(labels: np.ndarray) -> list[Any]:
     return [None if is_blank(label) else label for label in (labels if labels.dtype.kind in "mM" else labels.tolist())]
 
 
-def _listed(keys: Sequence[Any]) -> str:
-    named = ", ".join(repr(key) if isinstance(key, str) else str(key) for key in keys[:_NAMED])
-    return named + (f" and {len(keys) - _NAMED} more" if len(keys) > _NAMED else "")
+def listed(items: Any, most: int, show: Callable[[Any], str] = str) -> str:
+    """The first few items, and how many are left out."""
+    return ", ".join(map(show, items[:most])) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def _quoted(key: Any) -> str:
+    return repr(key) if isinstance(key, str) else str(key)
 
 
 def absent(labels: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -64,7 +68,7 @@ def positions(labels: np.ndarray | None, among: np.ndarray | None, what: str, ow
     if labels is None or among is None or (keys := _keys(labels)) == (known := _keys(among)):
         return slice(None)
     faults = [
-        f"{fault} {_listed(_keys(found))}"
+        f"{fault} {listed(_keys(found), _NAMED, _quoted)}"
         for fault, found in (("it has the unknown", absent(labels, among)), ("it lacks", absent(among, labels)))
         if len(found)
     ]

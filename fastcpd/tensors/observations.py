@@ -1,12 +1,12 @@
 """The data of a fit: the tensor, which of its cells are known, and their weights."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.tensors.coo import COO, as_coo, as_tensor
+from fastcpd.tensors.coo import COO, as_coo, as_tensor, check_indexable
 from fastcpd.tensors.labels import Labels, labels_of
 from fastcpd.tensors.storage import Origin, Storage, storage
 from fastcpd.tensors.weighted import WeightedDense, WeightedSparse
@@ -48,11 +48,22 @@ class Observations(NamedTuple):
     def dtype(self) -> np.dtype:
         """To fit in. Beside a far heavier cell, float32 would lose the others of its slice."""
         dtype = checks.working_dtype(self.tensor)
-        if dtype == checks.FLOAT32 and type(self.weights) is np.ndarray and self.weights.any():
-            sample = self.weights.flat[:: 1 + self.weights.size // 10_007]
-            if self.weights.max() > _WIDEST_WEIGHTS * np.median(sample[sample > 0] if sample.any() else np.inf):
-                return checks.FLOAT64
-        return dtype
+        if dtype != checks.FLOAT32 or self.weights is None:
+            return dtype
+        largest, medians, counts = np.transpose(self._weight_spreads())
+        if not counts.any():
+            return dtype
+        median = np.quantile(medians, 0.5, weights=counts, method="inverted_cdf")
+        return checks.FLOAT64 if largest.max() > _WIDEST_WEIGHTS * median else dtype
+
+    def _weight_spreads(self) -> list[tuple[float, float, int]]:
+        """For each part of the data, its largest weight, and the median and the number of its positive ones."""
+        weights = cast(np.ndarray, self.weights).ravel(order="K")
+        if not (count := int(np.count_nonzero(weights))):
+            return [(0, 0, 0)]
+        sample = weights[:: 1 + count // 10_007]
+        sample = sample if sample.any() else weights  # the stride may have met only gaps
+        return [(float(weights.max()), float(np.median(sample[sample > 0])), count)]
 
     def with_unit_mode(self) -> "Observations":
         """The same with a last mode of length 1."""
@@ -115,7 +126,7 @@ def refuse_faint_weights(largest: float, dtype: np.dtype) -> None:
 def _apply_weights(values: np.ndarray, weights: np.ndarray, origin: Origin | None) -> np.ndarray:
     """The weights, with 0 where `values` is NaN. `values` gets NaN where they are 0."""
     known, most = ~np.isnan(values), _heaviest(values.dtype)
-    bad = known & ~((weights >= 0) & (weights < most))
+    bad = known & ~((weights >= 0) & (weights < np.float64(most)))
     _refuse(bad, weights, "entry_weights", f"each must be from 0 to {most:.0e}", origin if bad.ndim > 1 else None)
     result = np.zeros_like(values)
     np.copyto(result, weights, where=known, casting="unsafe")
@@ -149,6 +160,8 @@ def _entry_weights(tensor: COO, given: Any, stored: bool) -> np.ndarray | None:
 def _of_dense(
     tensor: np.ndarray | COO, masked: Any, observed: Any, entry_weights: Any, origin: Origin | None
 ) -> Observations:
+    cell = checks.working_dtype(tensor).itemsize * (1 if entry_weights is None else 3) + 1
+    checks.fits_in_memory(math.prod(tensor.shape) * cell, f"a masked or weighted dense copy of shape {tensor.shape}")
     known = True if observed is None else _known(observed, tensor.shape, origin)
     weights = None if entry_weights is None else per_cell(entry_weights, "entry_weights", tensor.shape)
     values = tensor.to_dense() if isinstance(tensor, COO) else tensor.astype(checks.working_dtype(tensor))
@@ -178,6 +191,8 @@ def observe(tensor: Any, observed: Any = None, entry_weights: Any = None, origin
         tensor = np.ma.asarray(tensor)
         tensor, masked = tensor.data, tensor.mask
     tensor, stored = as_tensor(tensor, 2), isinstance(observed, str)
+    if not isinstance(tensor, COO):
+        check_indexable(tensor.ndim, "tensor")
     if stored:
         check_stored(observed, isinstance(tensor, COO))
     if entry_weights is None and not masked.any() and (observed is None or stored):
