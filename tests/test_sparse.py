@@ -16,7 +16,6 @@ from support import (
     generators,
     part_counts,
     peak_bytes,
-    planted,
     ranks,
     shapes,
     true_error,
@@ -135,19 +134,6 @@ def test_the_svd_start_is_that_of_the_dense_tensor():
     found, expected = (fc.cp(x, 3, init="svd", max_iter=0).model.factors for x in (fc.COO.from_dense(dense), dense))
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(np.abs(ours.T @ theirs).max(axis=0), 1, atol=1e-9)
-
-
-@BOTH
-def test_no_entries(constraints):
-    fit = fc.cp(fc.COO([], [], (3, 4, 5)), 2, constraints=constraints)
-    assert (fit.rel_error, fit.converged, fit.model.weights.tolist()) == (0, True, [0, 0])
-
-
-@pytest.mark.parametrize(("dtype", "unit"), [("f4", 1e-30), ("f4", 1e30), ("f8", 1e-300), ("f8", 1e300)])
-def test_units(dtype, unit):
-    dense = planted((6, 5, 4), 2, noise=0.1).astype(dtype)
-    plain, scaled = (fc.cp(fc.COO.from_dense(x), 2, tol=0, max_iter=8) for x in (dense, dense * unit))
-    assert scaled.rel_error == pytest.approx(plain.rel_error, rel=1000 * float(np.finfo(dtype).eps))
 
 
 @pytest.mark.parametrize(

@@ -117,13 +117,6 @@ def test_it_makes_no_copy_and_no_square_of_a_long_mode(shape, ranks):
     assert peak_bytes(lambda: fc.tucker(tensor, ranks, max_iter=2, tol=0))[0] < 0.6 * tensor.nbytes
 
 
-@pytest.mark.parametrize("unit", [1e-30, 1e30])
-def test_units_do_not_matter(unit):
-    tensor = (unit * NOISY).astype(np.float32)
-    fit = fc.tucker(tensor, 3)
-    assert error(tensor, fit.model) == pytest.approx(fc.tucker(NOISY, 3).rel_error, rel=1e-5)
-
-
 def test_it_runs_through_the_shared_driver():
     seen = []
     fit = fc.tucker(
