@@ -48,7 +48,7 @@ class _Runs:
 def _race(case, seed):
     """Our time, the speedup and both final errors against each peer."""
     start = case.factors(seed)
-    we, results = _Runs(case, "fastcpd", ours(case), start), {}
+    we, results = _Runs(case, "fastcpd", ours(case, tol=1e-8), start), {}
     for name, fit in peers(case, accelerated=True).items():
         they = _Runs(case, name, fit, start)
         goal = 1.001 * max(we.final_error, they.final_error)

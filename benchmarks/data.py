@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyttb
 import tensorly.datasets
 
 from .timing import TINY
@@ -45,6 +46,17 @@ class Case(NamedTuple):
     rank: int
     nonnegative: bool
 
+    def by_rows(self):
+        """The tensor as TensorLy and NumPy like it. Strided data stays, since a copy is part of the work."""
+        return np.ascontiguousarray(self.tensor) if self.tensor.flags.forc else self.tensor
+
+    def by_columns(self):
+        """A function that gives pyttb's tensor. Again, strided data is converted in each call."""
+        if not self.tensor.flags.forc:
+            return lambda: pyttb.tensor(self.tensor)
+        tensor = pyttb.tensor(self.tensor)
+        return lambda: tensor
+
     def factors(self, seed=0):
         rng = np.random.default_rng(seed)
         dtype = np.float32 if self.tensor.dtype == np.float32 else np.float64
@@ -52,7 +64,7 @@ class Case(NamedTuple):
 
 
 def load(label):
-    """A shape or a name, "r" and the rank, then any of "F", a dtype and "nonneg"."""
+    """A shape or a name, "r" and the rank, then any of "F" or "S" (strided), a dtype and "nonneg"."""
     name, rank, *options = label.split()
     dtype = next((option for option in options if option in ("f4", "u1", "u2")), "f8")
     if name in _NAMED:
@@ -63,4 +75,7 @@ def load(label):
     else:
         tensor = np.random.default_rng(0).random(shape_of(name), dtype)
     tensor = np.asarray(tensor, dtype, order="F" if "F" in options else "C")
+    if "S" in options:  # every second index along one mode of a larger array
+        mode = sum(tensor.shape) % tensor.ndim
+        tensor = tensor.repeat(2, mode)[(*[slice(None)] * mode, slice(None, None, 2))]
     return Case(tensor, min(int(rank[1:]), 2) if TINY else int(rank[1:]), "nonneg" in options)

@@ -1,13 +1,9 @@
 """One MTTKRP, beside the faster of pyttb and TensorLy, and beside the roofline."""
 
-import numpy as np
-import pyttb
-from tensorly.tenalg import unfolding_dot_khatri_rao
-
-import fastcpd as fc
-
+from . import kernel_calls
 from .data import load
-from .timing import asv_params, best, fastest, roofline
+from .timing import best, fastest, roofline
+from .tracking import Tracked, figure
 
 _TENSORS = [
     "300x300x300 r16", "300x300x300 r64 F", "256x256x256 r8", "256x256x256 r32 f4", "211x223x227 r10 F f4",
@@ -18,32 +14,13 @@ _TENSORS = [
 CASES = [f"{label} mode{mode}" for label in _TENSORS for mode in range(3 if "pines" in label else label.count("x") + 1)]
 
 
-def _ours(label):
-    case, mode = load(label), int(label[-1])
-    factors = case.factors()
-    return case, factors, mode, best(lambda: fc.mttkrp(case.tensor, factors, mode))
-
-
 def measure(label):
-    case, factors, mode, seconds = _ours(label)
-    by_rows, by_columns = np.ascontiguousarray(case.tensor), pyttb.tensor(case.tensor)
-    columnwise = [np.asfortranarray(factor) for factor in factors]
-    theirs, peer = fastest(
-        {
-            "pyttb": lambda: by_columns.mttkrp(columnwise, mode),
-            "TensorLy": lambda: unfolding_dot_khatri_rao(by_rows, (None, factors), mode),
-        }
-    )
+    ours, peers = kernel_calls.mttkrp(label)
+    seconds, (theirs, peer), case = best(ours), fastest(peers), load(label)
     share = roofline(case.tensor, case.rank) / seconds
     return {"ms": 1e3 * seconds, "peer": peer, "speedup": theirs / seconds, "roofline": share}
 
 
-class Mttkrp:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
-
-    def track_roofline_share(self, label):
-        case, _, _, seconds = _ours(label)
-        return roofline(case.tensor, case.rank) / seconds
+class Mttkrp(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")
+    track_roofline_share = figure("roofline")

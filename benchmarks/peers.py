@@ -10,33 +10,42 @@ from tensorly.cp_tensor import CPTensor
 import fastcpd as fc
 
 
-def ours(case):
-    warnings.simplefilter("ignore", fc.DegeneracyWarning)  # usual for a few sweeps on noise
+def ours(case, tol=0):
+    for category in fc.DegeneracyWarning, fc.ConvergenceWarning:  # usual for a few sweeps
+        warnings.simplefilter("ignore", category)
     constraints = fc.NonNegative() if case.nonnegative else None
 
     def fit(start, sweeps):
-        options = {"init": (None, start), "tol": 0, "max_iter": sweeps, "progress": False}
+        options = {"init": (None, start), "tol": tol, "max_iter": sweeps, "progress": False}
         return fc.cp(case.tensor, case.rank, constraints=constraints, **options).model
 
     return fit
 
 
 def _tensorly(case, solver, **options):
-    tensor = np.ascontiguousarray(case.tensor)
+    tensor = case.by_rows()
 
     def fit(start, sweeps):
-        init = CPTensor((np.ones(case.rank, tensor.dtype), [factor.copy() for factor in start]))
-        return tuple(solver(tensor, case.rank, n_iter_max=sweeps, init=init, **({"tol": 0} | options)))
+        init = CPTensor((np.ones(case.rank, start[0].dtype), [factor.copy() for factor in start]))
+        return tuple(
+            solver(
+                tensor.astype(start[0].dtype, copy=False),
+                case.rank,
+                n_iter_max=sweeps,
+                init=init,
+                **({"tol": 0} | options),
+            )
+        )
 
     return fit
 
 
 def _pyttb(case):
-    tensor = pyttb.tensor(np.asfortranarray(case.tensor), copy=False)
+    tensor = case.by_columns()
 
     def fit(start, sweeps):
         init = pyttb.ktensor([factor.astype(np.float64) for factor in start])
-        model = pyttb.cp_als(tensor, case.rank, stoptol=0, maxiters=sweeps, init=init, printitn=0)[0]
+        model = pyttb.cp_als(tensor(), case.rank, stoptol=0, maxiters=sweeps, init=init, printitn=0)[0]
         return model.weights, model.factor_matrices
 
     return fit
@@ -59,7 +68,7 @@ def error_trace(case, name, start, sweeps):
     """The relative error that a solver reports after each sweep. pyttb's iterates are TensorLy's."""
     if name == "fastcpd":
         constraints, norm = fc.NonNegative() if case.nonnegative else None, np.linalg.norm(case.tensor)
-        fit = fc.cp(case.tensor, case.rank, constraints=constraints, init=(None, start), tol=0, max_iter=sweeps)
+        fit = fc.cp(case.tensor, case.rank, constraints=constraints, init=(None, start), max_iter=sweeps)
         return np.sqrt(fit.history) / norm
     solver = decomposition.non_negative_parafac_hals if case.nonnegative else decomposition.parafac
     options = {"linesearch": True} if "line search" in name else {}

@@ -4,7 +4,8 @@ import functools
 
 from .data import load
 from .peers import ours, peers
-from .timing import asv_params, per_sweep
+from .timing import per_sweep
+from .tracking import Tracked, figure
 
 _TENSORS = [
     "amino r3", "10x12x14 r3", "40x50x30 r8", "kinetic r4", "pines r16", "300x300x300 r16", "256x256x256 r32 F f4",
@@ -22,8 +23,5 @@ def measure(label):
     return {"ms": 1e3 * seconds, "peer": peer, "speedup": theirs / seconds}
 
 
-class Sweep:
-    params, param_names, unit = asv_params(CASES), ["case"], "ratio"
-
-    def track_speedup(self, label):
-        return measure(label)["speedup"]
+class Sweep(Tracked, cases=CASES, measure=measure):
+    track_speedup = figure("speedup")

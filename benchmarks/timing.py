@@ -26,14 +26,20 @@ def once(call):
     return time.perf_counter() - start
 
 
-def best(call):
-    """The fastest of at least three warm calls, and of as many as fit in 0.3 s."""
-    settle()
-    call()
-    times = [once(call)]
-    while not TINY and (len(times) < 3 or sum(times) < 0.3):
+def best(call, brief=False):
+    """The fastest of at least three warm calls, and of as many as fit in 0.3 s.
+
+    A `brief` timing takes 0.05 s, makes no pause first, and calls only twice what takes longer than that.
+    """
+    if not brief:
+        settle()
+    first = once(call)
+    times, total = [once(call)], 0.05 if brief else 0.3
+    spent, least = times[0], 1 if brief and first > total else 3
+    while not TINY and (len(times) < least or spent < total):
         times.append(once(call))
-    return min(times)
+        spent += times[-1]
+    return min(first, *times)
 
 
 def per_sweep(fit):

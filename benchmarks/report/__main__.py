@@ -13,7 +13,7 @@ from . import pages, summaries
 from .machine import describe_machine
 from .running import run_suite
 
-HEADLINE = ["mttkrp", "sweep", "convergence"]
+HEADLINE = ["mttkrp", "sweep", "convergence", "nmf", "survey"]
 
 
 def _parser():
