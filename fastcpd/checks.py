@@ -3,6 +3,7 @@
 import math
 import mmap
 import numbers
+import operator
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FLOATS = FLOAT64, FLOAT32
 LONGEST_MODE = 2**63 - 1
 MOST_DENSE_MODES = 64  # NumPy's limit
 _MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
@@ -67,10 +69,17 @@ def readable_dtype(
     return dtype.newbyteorder("=")
 
 
+def _is_ready(value: Any) -> bool:
+    """Whether kernels read it as it is. In a tiny call, the full checks would cost more than the work."""
+    return type(value) is np.ndarray and value.dtype in _FLOATS and value.size > 0 and value.flags.aligned
+
+
 def real_array(
     value: Any, name: str, ndim: int | None = None, min_ndim: int = 0, may_be_empty: bool = False
 ) -> np.ndarray:
     """`value` as an array of a type that kernels read."""
+    if _is_ready(value) and (value.ndim == ndim or (ndim is None and value.ndim >= min_ndim)):
+        return value
     array = any_array(value, name)
     if not array.ndim and array.dtype.kind not in "fiub":
         raise TypeError(f"{name} must be an array of real numbers, not {type(value).__name__}")
@@ -110,16 +119,21 @@ def array_list(values: Any, name: str) -> list[Any]:
 
 def real_arrays(values: Any, name: str, ndim: int, skip: int | None = None) -> list[np.ndarray]:
     """Each of `values` but number `skip`, checked."""
-    items = array_list(values, name)
-    return [real_array(item, f"{name}[{i}]", ndim) for i, item in enumerate(items) if i != skip]
+    return [
+        item if _is_ready(item) and item.ndim == ndim else real_array(item, f"{name}[{i}]", ndim)
+        for i, item in enumerate(array_list(values, name))
+        if i != skip
+    ]
 
 
 def shared_rank(matrices: Sequence[np.ndarray], name: str) -> int:
     """The number of columns, which must be the same in all."""
-    columns = [matrix.shape[1] for matrix in matrices]
-    if len(set(columns)) > 1:
-        raise ValueError(f"{name} must all have the same number of columns, but have {columns}")
-    return columns[0]
+    rank = matrices[0].shape[1]
+    for matrix in matrices:
+        if matrix.shape[1] != rank:
+            columns = [each.shape[1] for each in matrices]
+            raise ValueError(f"{name} must all have the same number of columns, but have {columns}")
+    return rank
 
 
 def weight_vector(weights: Any, rank: int, name: str = "weights") -> np.ndarray:
@@ -140,7 +154,7 @@ def working_dtype(*arrays: Any) -> np.dtype:
 
 def integer(value: Any, name: str, least: int | None = None) -> int:
     """`value` as an int."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, int | np.integer)):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     number = int(value)
     if least is not None and number < least:
@@ -157,8 +171,18 @@ def shape(value: Any, least: int) -> tuple[int, ...]:
     return lengths
 
 
+def _all_within(coords: np.ndarray, lengths: Sequence[int], base: int) -> bool:
+    """For C-ordered integers. NumPy reduces short rows slowly, so many are joined first."""
+    whole = len(coords) - len(coords) % 256
+    rest = np.vstack([coords[:whole].reshape(-1, 256, len(lengths)).max(axis=0), coords[whole:]]) if whole else coords
+    highest = np.maximum.reduce(rest).tolist()
+    return np.minimum.reduce(coords, None) >= base and all(map(operator.lt, [i - base for i in highest], lengths))
+
+
 def first_bad_row(coords: np.ndarray, lengths: Sequence[int], base: int = 0) -> int | None:
     """The first row of numbers that is not an index into a shape, counting from `base`."""
+    if coords.size and coords.dtype.kind != "f" and coords.flags.c_contiguous and _all_within(coords, lengths, base):
+        return None
     bad = np.zeros(len(coords), bool)
     for column, length in zip(coords.T, lengths, strict=True):
         if column.dtype.kind == "f":
@@ -214,7 +238,7 @@ def mode(value: Any, count: int, names: Sequence[Hashable], name: str = "mode") 
 
 def choice(value: Any, name: str, options: tuple[Any, ...]) -> None:
     """Refuse anything but one of `options`."""
-    if not isinstance(value, str | bool | np.bool_) or value not in options:
+    if not isinstance(value, (str, bool, np.bool_)) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
 
 

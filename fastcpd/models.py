@@ -41,12 +41,12 @@ class TuckerModel(NamedTuple):
 
 def is_model(value: Any) -> bool:
     """Whether `value` is a CP or Tucker object: ours, TensorLy's or pyttb's."""
-    return isinstance(getattr(value, "factors", getattr(value, "factor_matrices", None)), list | tuple)
+    return isinstance(getattr(value, "factors", getattr(value, "factor_matrices", None)), (list, tuple))
 
 
 def is_pair(value: Any) -> bool:
     """Whether a sequence is a model, and not two factors: its second item holds matrices, not rows."""
-    if type(value) not in (list, tuple) or len(value) != 2 or not isinstance(value[1], list | tuple):
+    if type(value) not in (list, tuple) or len(value) != 2 or not isinstance(value[1], (list, tuple)):
         return False
     return any(np.ndim(item) == 2 for item in value[1][:1])
 
@@ -69,7 +69,8 @@ def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
     """Check a (weights, factors) or (core, factors) pair, and give its arrays one float dtype."""
     if hasattr(model, "factor_matrices"):  # pyttb
         model = model.weights if hasattr(model, "weights") else model.core.double(), model.factor_matrices
-    pair = list(model) if isinstance(model, Iterable) and not isinstance(model, str | np.ndarray) else []
+    is_sequence = isinstance(model, tuple) or (isinstance(model, Iterable) and not isinstance(model, str | np.ndarray))
+    pair = list(model) if is_sequence else []
     if len(pair) != 2 or (isinstance(pair[1], np.ndarray) and pair[1].ndim < 3):
         raise TypeError(
             f"{name} must be a pair (weights, factors) or (core, factors), such as a fit's .model; "
@@ -78,7 +79,7 @@ def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
     factors = checks.real_arrays(pair[1], f"{name}.factors", 2)
     if len(factors) < 2:
         raise ValueError(f"{name} must have at least 2 factors, but has {len(factors)}")
-    columns = tuple(factor.shape[1] for factor in factors)
+    columns = tuple([factor.shape[1] for factor in factors])
     first = np.ones(columns[0], checks.FLOAT32) if pair[0] is None else checks.real_array(pair[0], f"{name}[0]")
     if first.ndim <= 1:
         checks.weight_vector(first, checks.shared_rank(factors, f"{name}.factors"), f"{name}.weights")

@@ -28,6 +28,7 @@ def warmup() -> None:
         aliased = np.zeros((512, 4096), dtype)  # rows a power of two apart take a path of their own
         mttkrp(aliased, [aliased[:, :64], aliased], 1)
         mode_dot(aliased, aliased[:64, :512], 0)
+        mode_dot(aliased, aliased[:, 0], 0)  # and so do long rows times a vector
         sparse = COO.from_dense(tensor)
         cp(sparse, 1, tol=0, max_iter=2, progress=False)
         predict(model, [[0, 0, 0]])

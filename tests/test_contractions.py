@@ -1,3 +1,5 @@
+from unittest import mock
+
 import naive
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from support import (
 )
 
 import fastcpd as fc
+from fastcpd.kernels import mode_product
 from fastcpd.kernels import mttkrp as kernels
 from fastcpd.kernels.runs import all_runs
 from fastcpd.kernels.source import Source
@@ -27,8 +30,19 @@ from fastcpd.kernels.source import Source
 # Each is long enough in some direction to need several blocks, chunks or tasks there.
 LARGE = [
     ((131, 67, 53), 20), ((2, 9001), 37), ((9001, 3), 5), ((3, 4001, 2), 100), ((7, 6, 5, 8, 90), 3),
-    ((40, 2, 2048), 64), ((400, 4096), 40), ((1100, 90), 300),
+    ((40, 2, 2048), 64), ((400, 4096), 40), ((1100, 90), 300), ((9000, 4, 3), 8),
 ]  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("shape", "length"), [((1, 5, 30011), 19), ((3, 16, 9001), 9), ((29, 41, 1024), 1), ((2, 33, 12289), 2)]
+)
+def test_mode_dot_along_long_rows(shape, length, dtype):
+    rng = np.random.default_rng(0)
+    tensor, matrix = draw_array(rng, shape, dtype), draw_array(rng, (length, shape[1]), dtype, "F")
+    with as_if_large(3), mock.patch.object(mode_product, "_suits_rows", return_value=True):
+        assert_close(fc.mode_dot(tensor, matrix, 1), matrix.astype(np.float64) @ tensor, dtype)
 
 
 @given(shapes(), ranks, floats, layouts, st.booleans(), part_counts, generators)
@@ -52,7 +66,7 @@ def test_every_run_gives_the_mttkrp_fused_or_not(shape, rank, parts, rng):
             with as_if_large(parts):
                 if run.stop - run.start < len(shape) - 1:
                     partial = kernels.contract(source, factors, run, np.empty(0))
-                    assert_close(kernels.fold(partial, factors, run, axis)[:, :rank], expected)
+                    assert_close(kernels.fold_partial(partial, factors, run, axis)[:, :rank], expected)
                 assert_close(kernels.mttkrp(source.staged(), factors, run, axis)[:, :rank], expected)
 
 

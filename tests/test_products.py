@@ -72,3 +72,12 @@ def test_result_dtype(first, second, result):
 def test_integers_do_not_wrap_around():
     big = np.full((1, 1), 200, np.uint8)
     assert fc.kron([big, big]) == fc.khatri_rao([big, big]) == fc.mode_dot(big, big, 0) == 40000
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3, 5, 9])
+@pytest.mark.parametrize("lengths", [(3, 1001), (701, 3, 2, 2), (2, 900, 1, 7)])
+def test_khatri_rao_of_long_and_of_many_short_fibres(lengths, rank):
+    for dtype in np.float64, np.float32:
+        matrices = draw_factors(np.random.default_rng(0), lengths, rank, dtype)
+        with as_if_large(3):
+            assert_close(fc.khatri_rao(matrices), naive.khatri_rao(matrices), dtype)

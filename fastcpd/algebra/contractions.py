@@ -12,6 +12,7 @@ from fastcpd.algebra import sparse
 from fastcpd.kernels.permute import contiguous, copy_into
 from fastcpd.models import CPModel, TuckerModel, as_model, is_model, is_pair
 from fastcpd.output import write_result
+from fastcpd.tensors.blocks import Blocks
 from fastcpd.tensors.coo import COO, as_tensor
 from fastcpd.tensors.dense import Dense
 from fastcpd.tensors.intake import as_blocks, complete_storage
@@ -37,9 +38,9 @@ def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: n
         return sparse.mode_dot(tensor, mode, operand, dtype, out)
     dense, matrix = Dense(tensor, dtype), operand.astype(dtype, copy=False)
     shape = (*tensor.shape[:mode], *matrix.shape[:-1], *tensor.shape[mode + 1 :])
-    axes = dense.modes
+    axes = None if tensor.flags.c_contiguous else dense.modes
     if matrix.ndim == 1:
-        matrix, axes = matrix[None], [other - (other > mode) for other in axes if other != mode]
+        matrix, axes = matrix[None], axes and [other - (other > mode) for other in axes if other != mode]
     return write_result(out, shape, dtype, [tensor], lambda result: dense.mode_product(matrix, mode, result), axes)
 
 
@@ -130,6 +131,12 @@ def multi_mode_dot(
     return array
 
 
+def _tensor_or_model(tensor: Any) -> CPModel | TuckerModel | np.ndarray | COO | Blocks:
+    if type(tensor) is np.ndarray and tensor.base is None:  # neither a model nor a mapped file
+        return checks.real_array(tensor, "tensor", min_ndim=2)
+    return as_model(tensor, "tensor") if is_model(tensor) else as_blocks(tensor) or as_tensor(tensor, 2)
+
+
 def _model_mttkrp(model: CPModel | TuckerModel, factors: list[np.ndarray], mode: int) -> np.ndarray:
     """The MTTKRP of the model's core with the factors projected onto its own, carried back along `mode`."""
     own, projected = (
@@ -179,11 +186,11 @@ def mttkrp(
     array([[1138., 1760.],
            [2866., 4640.]])
     """
-    array = as_model(tensor, "tensor") if is_model(tensor) else as_blocks(tensor) or as_tensor(tensor, 2)
+    array = _tensor_or_model(tensor)
     shape = tuple(map(len, array.factors)) if isinstance(array, tuple) else array.shape
     mode = checks.index(mode, len(shape))
     own_weights = None
-    if is_pair(factors) or is_model(factors):
+    if is_pair(factors) or (type(factors) is not list and is_model(factors)):
         model = as_model(factors, "factors")
         own_weights, factors = model.weights if isinstance(model, CPModel) else None, model.factors
     items = checks.array_list(factors, "factors")
@@ -197,9 +204,9 @@ def mttkrp(
         if vector is not None:
             others[0] = others[0] * checks.weight_vector(vector, rank).astype(dtype)
     others.insert(mode, others[0])  # never read
-    for other, (factor, length) in enumerate(zip(others, shape, strict=True)):
-        if other != mode and len(factor) != length:
-            raise ValueError(f"factors[{other}] has {len(factor)} rows, but mode {other} of tensor has length {length}")
+    for other, length in enumerate(shape):
+        if other != mode and (rows := len(others[other])) != length:
+            raise ValueError(f"factors[{other}] has {rows} rows, but mode {other} of tensor has length {length}")
     checks.fits_in_memory(shape[mode] * rank * dtype.itemsize, "the result")
     if isinstance(array, tuple):
         result = _model_mttkrp(array, others, mode)

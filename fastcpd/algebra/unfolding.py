@@ -108,7 +108,9 @@ def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out:
     if isinstance(array, COO):
         return sparse.fold(array, mode, modes[1:], lengths, out)
     checks.dense_order(len(lengths), "the result")
-    view = array.reshape([lengths[other] for other in modes]).transpose(np.argsort(modes))
+    view = array.reshape([lengths[other] for other in modes]).transpose(
+        sorted(range(len(modes)), key=modes.__getitem__)
+    )
     if out is None:
         return view
     return write_result(out, lengths, array.dtype, [array], lambda result: copy_into(result, view))

@@ -1,5 +1,6 @@
 """pyttb's solvers on our kernels. The names of the methods' arguments are pyttb's."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from fastcpd import checks
 from fastcpd.algebra import contractions, unfolding
 from fastcpd.compat.handover import instead_of, is_small, require, require_plain
 from fastcpd.runtime.blas import serial_blas
+from fastcpd.runtime.threads import serial_kernels
 from fastcpd.solvers.contraction_tree import sparse_product
 from fastcpd.solvers.normal_form import leading_signs
 from fastcpd.tensors.coo import COO, as_tensor
@@ -19,6 +21,9 @@ from fastcpd.tensors.sparse import Sparse
 from fastcpd.tensors.storage import storage
 
 __all__ = ["accelerate"]
+
+_THREADED_RANK = 32
+_BRIEF = 2 * 10**8  # multiplications: a few milliseconds
 
 
 def accelerate(tensor: Any) -> Any:
@@ -93,7 +98,15 @@ class AcceleratedTensor(pyttb.tensor):
 
     @instead_of(pyttb.tensor.mttkrp)
     def mttkrp(self, U: Any, n: int) -> np.ndarray | None:
-        return None if is_small(self.data) else _mttkrp(self, U, n)
+        if is_small(self.data):
+            return None
+        rank = get_mttkrp_factors(U, n, self.ndims)[n - 1].shape[-1]
+        if rank == 1 and is_small(self.data, 32):  # a matrix times a vector, in cache
+            return None
+        # At high ranks pyttb's own work leaves BLAS's threads spinning, and a brief kernel would wait for a core.
+        crowded = rank >= _THREADED_RANK and self.data.size * rank < _BRIEF
+        with serial_kernels() if crowded else contextlib.nullcontext():
+            return _mttkrp(self, U, n)
 
     @instead_of(pyttb.tensor.norm)
     def norm(self) -> float | None:

@@ -28,7 +28,14 @@ class Method(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Progress:
-    """What a callback is given: the best point after `n_iter` sweeps of the current start."""
+    """What a callback is given: the best point after `n_iter` sweeps of the current start.
+
+    Attributes
+    ----------
+    n_iter : int
+    objective : float
+        The loss plus the penalties.
+    """
 
     n_iter: int
     objective: float

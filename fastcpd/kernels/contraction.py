@@ -43,7 +43,7 @@ def contract_block(
         multiply_block(
             (rows, columns, count),
             (readable(values, axes, scratch), start, stride if inner == 1 else 1, 1 if inner == 1 else stride),
-            (panel, depth, k, column),
+            (panel, depth, k, column, 0),
             (out[0], out[1], out[2], k > task.depth_start),
             (values, following, lines),
         )

@@ -63,15 +63,18 @@ def khatri_rao_rows(
     """Write the rows from `row` to `stop` into `out[at:]`. It needs the room that `rows_scratch` gives."""
     step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
     weights_at = at + (stop - row) * rank + step
+    span = rank * max(1, step // rank)  # short rows share a vector
     while row < stop:
         fibre_weights(stacked, modes, rank, row // length, out, weights_at)
         first = row % length
         run = min(stop - row, length - first)
-        for j in range(first, first + run):
+        for c in range(rank, span):
+            out[uintp(weights_at + c)] = out[uintp(weights_at + c - rank)]
+        read = start + first * rank
+        for j in range(0, run * rank, span):
             for c in range(0, rank, step):  # the next row overwrites what spills over
-                store(out, at + c, load(out, weights_at + c) * load_row(stacked, start + j * rank + c))
-            at += rank
-        row += run
+                store(out, at + j + c, load(out, weights_at + c) * load_row(stacked, read + j + c))
+        row, at = row + run, at + run * rank
 
 
 @jitable
@@ -96,9 +99,20 @@ def _khatri_rao(
         out[uintp(direct * rank + i)] = scratch[uintp(i)]
 
 
+def _joins_last_two(factors: Sequence[np.ndarray], rows: int) -> bool:
+    """Starting a fibre costs as much as a hundred elements, so short ones are joined where there are many."""
+    last = factors[-1]
+    return len(factors) > 2 and last.size < 512 and rows >= len(last) * max(512, 8 * len(factors[-2]))
+
+
 def khatri_rao(factors: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:
     """Fill the C-contiguous `out` with the Khatri-Rao product of factors of its dtype."""
     rank, dtype = out.shape[1], out.dtype
+    if len(factors) == 1:
+        out[...] = factors[0]
+        return out
+    while _joins_last_two(factors, len(out)):
+        factors = [*factors[:-2], khatri_rao_or_factor(factors[-2:])]
     parts, last_rows = parts_for(out.size), -(-rows_scratch(0, rank, dtype) // rank)
     modes = mode_table(tuple(map(len, factors)), rank)
     space = workspace(parts, rows_scratch(last_rows, rank, dtype), dtype)

@@ -13,7 +13,7 @@ from fastcpd.runtime.simd import total
 
 
 @Kernel
-def _gram(
+def gram_kernel(
     part: int, parts: int, space: np.ndarray, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray,
     beta: float, pushed: np.ndarray, grams: np.ndarray,
 ) -> None:  # fmt: skip
@@ -43,7 +43,7 @@ class Grams:
     def __init__(self, rows: int, rank: int, dtype: np.dtype) -> None:
         parts = parts_for_bands(rows, rank, 1)
         self._shape, self._nothing, self._no_terms = (parts, rank, rank), np.empty((0, rank), dtype), unconstrained(0)
-        self._kernel = _gram.bind(parts, workspace(parts, rank * BAND, np.dtype(np.float64)))
+        self._kernel = gram_kernel.bind(parts, workspace(parts, rank * BAND, np.dtype(np.float64)))
 
     def _run(self, *arguments: Any) -> np.ndarray:
         grams = np.zeros(self._shape)

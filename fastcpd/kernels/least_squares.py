@@ -32,7 +32,7 @@ SETTLED = 1e-3  # cycles end when one gains this share of what the first did
 _SINGULAR, _DAMPING = 1e-11, 1e-10  # shares of a diagonal entry
 
 # A band holds `rank` columns of each of these, and then any matrices of its own.
-_FACTOR, _MTTKRP, _STEP, _FLOOR, _SECTIONS = range(5)
+_FACTOR, _MTTKRP, _STEP, _FLOOR, SECTIONS = range(5)
 
 
 @inlined
@@ -106,7 +106,7 @@ def _newton(gram: Any, triangles: Any, terms: np.ndarray, band: np.ndarray, boun
 
 
 @helper
-def _hals(gram: Any, terms: np.ndarray, band: np.ndarray) -> float:
+def hals_cycle(gram: Any, terms: np.ndarray, band: np.ndarray) -> float:
     """Minimise over each column in turn. Returns about what that gained."""
     rank, gain = len(terms), 0.0
     for r in range(rank):
@@ -126,7 +126,7 @@ def _hals(gram: Any, terms: np.ndarray, band: np.ndarray) -> float:
 def _settle(gram: Any, terms: np.ndarray, band: np.ndarray, cycles: int) -> None:
     enough = 0.0
     for cycle in range(cycles):
-        gain = _hals(gram, terms, band)
+        gain = hals_cycle(gram, terms, band)
         if cycle == 0:
             enough = SETTLED * gain
         if gain <= enough:
@@ -134,7 +134,7 @@ def _settle(gram: Any, terms: np.ndarray, band: np.ndarray, cycles: int) -> None
 
 
 @helper
-def _read(terms: np.ndarray, old: np.ndarray, mttkrp: np.ndarray, row: int, band: np.ndarray) -> None:
+def read_problem(terms: np.ndarray, old: np.ndarray, mttkrp: np.ndarray, row: int, band: np.ndarray) -> None:
     rank = len(terms)
     read_band(old, row, rank, band, 0)
     read_band(as_input(mttkrp), row, rank, band, _MTTKRP * rank * BAND)
@@ -169,7 +169,7 @@ def _with_one_gram(
         # Rounding can lift a zero pivot above `noise`, and steps along it would grow from sweep to sweep.
         _factorised(gram, terms, noise, _DAMPING, triangles, top)
     for row in band_starts(len(old), part, parts):
-        _read(terms, old, mttkrp, row, band)
+        read_problem(terms, old, mttkrp, row, band)
         _newton(matrix, (triangles, top), terms, band, cycles > 0)
         _settle(matrix, terms, band, cycles)
         write_band(band, row, new)
@@ -184,9 +184,9 @@ def _with_own_grams(
 ) -> None:  # fmt: skip
     band, rank, result = scratch_of(space, part), len(terms), 0.0
     size = rank * (rank + 1) // 2
-    matrix, top = (band, _SECTIONS * rank * BAND), (_SECTIONS * rank + size) * BAND
+    matrix, top = (band, SECTIONS * rank * BAND), (SECTIONS * rank + size) * BAND
     for row in band_starts(len(old), part, parts):
-        _read(terms, old, mttkrp, row, band)
+        read_problem(terms, old, mttkrp, row, band)
         read_band(as_input(grams), row, size, band, matrix[1])
         if len(floor):
             read_band(as_input(floor), row, rank, band, _FLOOR * rank * BAND)
@@ -218,7 +218,7 @@ def shared_gram_solver(rows: int, terms: np.ndarray, noise: float, cycles: int) 
     rank, cycles = len(terms), _needed(cycles, terms)
     parts = parts_for_bands(rows, rank, 3 + cycles / 2)
     sums, triangles = np.empty(parts), np.empty((parts * rank, rank))
-    space = workspace(parts, _SECTIONS * rank * BAND, sums.dtype)
+    space = workspace(parts, SECTIONS * rank * BAND, sums.dtype)
     kernel = _with_one_gram.bind(parts, sums, space, triangles, noise, terms, cycles)
 
     def solve(gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, float]:
@@ -234,7 +234,7 @@ def row_gram_solver(rows: int, terms: np.ndarray, noise: float, cycles: int) -> 
     rank, cycles = len(terms), _needed(cycles, terms)
     parts = parts_for_bands(rows, rank, 12 + rank / 6 + cycles)
     sums, no_floor = np.empty(parts), np.empty((0, rank))
-    space = workspace(parts, (_SECTIONS * rank + 2 * packed_size(rank)) * BAND, sums.dtype)
+    space = workspace(parts, (SECTIONS * rank + 2 * packed_size(rank)) * BAND, sums.dtype)
     kernel = _with_own_grams.bind(parts, sums, space, noise, terms, cycles)
 
     def solve(

@@ -1,6 +1,6 @@
 """The dense MTTKRP: contract a run of modes in register tiles, then fold in the other factors.
 
-`mttkrp` fuses both steps, block by block. `contract` and `fold` do one each, so that a sweep
+`mttkrp` fuses both steps, block by block. `contract` and `fold_partial` do one each, so that a sweep
 can fold one partial product several times. Results have their rows padded to whole vectors.
 """
 
@@ -15,7 +15,7 @@ from fastcpd.kernels.contraction import contract_block, rows_in_block
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
 from fastcpd.kernels.panel import pack
 from fastcpd.kernels.runs import Run
-from fastcpd.kernels.schedule import Contraction, schedule
+from fastcpd.kernels.schedule import Contraction, Schedule, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel, helper
 from fastcpd.runtime.memory import scratch_of, workspace_shape
@@ -56,7 +56,7 @@ def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: 
 
 
 @Kernel
-def _mttkrp(
+def fused_kernel(
     part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
     lines: np.ndarray, values: np.ndarray, axes: Any, scale: float, panel: np.ndarray, stacked: np.ndarray,
     out: np.ndarray, space: np.ndarray,
@@ -103,29 +103,40 @@ class _Prepared(NamedTuple):
         return out.reshape(rows, columns) if self.size == rows * columns else out.reshape(-1, rows, columns).sum(axis=0)
 
 
-def _prepared(job: Contraction, parts: int, itemsize: int, run: Run, axis: int | None) -> tuple[Any, ...]:
-    """The schedule of a job whose rows fold onto `axis`, or onto themselves, and the kernels' first arguments."""
-    kept = [other for other in range(len(run.shape)) if not run.holds(other)]
-    lengths = (job.rows,) if axis is None else tuple(run.shape[other] for other in kept)
-    place, folded = (0, []) if axis is None else (kept.index(axis), [other for other in kept if other != axis])
-    plan = schedule(job, parts, itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
-    shape = lengths[place], job.columns
-    fixed = plan.tasks, mode_table(lengths, run.rank, place), run.rank, job.columns, math.prod(shape)
-    space = workspace_shape(len(plan.tasks), plan.scratch)
-    return plan, (len(plan.tasks), *fixed), (folded, shape, plan.slots * math.prod(shape), space, plan.staged)
+def _kept_axes(job: Contraction, run: Run, axis: int | None) -> tuple[tuple[int, ...], int]:
+    """The lengths that the job's rows run through, and which of them is the output's. With no `axis`, all are one."""
+    if axis is None:
+        return (job.rows,), 0
+    return run.shape[: run.start] + run.shape[run.stop :], axis if axis < run.start else axis - run.stop + run.start
+
+
+def fold_schedule(job: Contraction, parts: int, itemsize: int, run: Run, axis: int | None) -> Schedule:
+    """The schedule of a job whose rows fold onto `axis`, or onto themselves."""
+    lengths, place = _kept_axes(job, run, axis)
+    return schedule(job, parts, itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
+
+
+def _prepared(kernel: Kernel, plan: Schedule, job: Contraction, run: Run, axis: int | None, *more: Any) -> _Prepared:
+    (lengths, place), parts = _kept_axes(job, run, axis), len(plan.tasks)
+    folded = (
+        [] if axis is None else [other for other in range(len(run.shape)) if other != axis and not run.holds(other)]
+    )
+    shape, modes = (lengths[place], job.columns), mode_table(lengths, run.rank, place)
+    bound = kernel.bind(parts, plan.tasks, modes, run.rank, job.columns, math.prod(shape), *more)
+    space = workspace_shape(parts, plan.scratch)
+    return _Prepared(bound, folded, shape, plan.slots * math.prod(shape), space, plan.staged)
 
 
 @functools.lru_cache(maxsize=256)
 def _contraction(run: Run, axis: int | None, parts: int, itemsize: int) -> _Prepared:
-    plan, fixed, details = _prepared(run.job, parts, itemsize, run, axis)
-    return _Prepared(_mttkrp.bind(*fixed, plan.lines), *details)
+    plan = fold_schedule(run.job, parts, itemsize, run, axis)
+    return _prepared(fused_kernel, plan, run.job, run, axis, plan.lines)
 
 
 @functools.lru_cache(maxsize=256)
 def _folding(run: Run, axis: int, parts: int) -> _Prepared:
     job = run.job._replace(outer=run.job.rows, depth=1, inner=1)
-    _, fixed, details = _prepared(job, parts, job.itemsize, run, axis)
-    return _Prepared(_fold.bind(*fixed), *details)
+    return _prepared(_fold, fold_schedule(job, parts, job.itemsize, run, axis), job, run, axis)
 
 
 def _contract(call: _Prepared, source: Source, factors: Sequence[np.ndarray], run: Run, out: np.ndarray) -> np.ndarray:
@@ -148,7 +159,7 @@ def contract(source: Source, factors: Sequence[np.ndarray], run: Run, buffer: np
     return _contract(call, source, factors, run, out).ravel()
 
 
-def fold(partial: np.ndarray, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
+def fold_partial(partial: np.ndarray, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
     """The MTTKRP for `axis`, from a partial product that keeps at least two axes."""
     call = _folding(run, axis, parts_for(run.fold_cycles))
     out = np.zeros(call.size, run.dtype)

@@ -6,15 +6,15 @@ import numpy as np
 from numba import intp, uintp
 
 from fastcpd.kernels.factors import khatri_rao_rows, mode_table, rows_scratch
-from fastcpd.kernels.mttkrp import _mttkrp
-from fastcpd.kernels.panel import _pack
+from fastcpd.kernels.mttkrp import fused_kernel
+from fastcpd.kernels.panel import pack_kernel
 from fastcpd.kernels.runs import cheapest_to_fuse, run_costs
 from fastcpd.kernels.schedule import whole_task
 from fastcpd.runtime.jit import entry_point, helper, jitable
 from fastcpd.runtime.memory import aligned_empty, as_input, workspace
 from fastcpd.runtime.target import padded
 
-_mttkrp_worker, _pack_worker = _mttkrp.worker, _pack.worker
+_mttkrp_worker, _pack_worker = fused_kernel.worker, pack_kernel.worker
 
 
 @helper

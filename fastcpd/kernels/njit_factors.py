@@ -3,13 +3,13 @@
 import numpy as np
 
 from fastcpd.kernels.bands import BAND, band_starts, write_band
-from fastcpd.kernels.gram import _gram
-from fastcpd.kernels.least_squares import _SECTIONS, _hals, _read
+from fastcpd.kernels.gram import gram_kernel
+from fastcpd.kernels.least_squares import SECTIONS, hals_cycle, read_problem
 from fastcpd.kernels.terms import TERM, unconstrained
 from fastcpd.runtime.jit import entry_point, jitable
 from fastcpd.runtime.memory import aligned_empty, as_input, workspace
 
-_gram_worker = _gram.worker
+_gram_worker = gram_kernel.worker
 jitable(unconstrained)
 
 
@@ -49,10 +49,10 @@ def hals_update(factor: np.ndarray, gram: np.ndarray, mttkrp: np.ndarray, lower:
         The least value of an entry, or `-np.inf` for no bound.
     """
     rank = factor.shape[1]
-    band, terms = aligned_empty(_SECTIONS * rank * BAND, np.float64), unconstrained(rank)
+    band, terms = aligned_empty(SECTIONS * rank * BAND, np.float64), unconstrained(rank)
     for term in terms:
         term.lower = lower
     for row in band_starts(len(factor), 0, 1):
-        _read(terms, factor, mttkrp, row, band)
-        _hals((gram, np.intp(0)), terms, band)
+        read_problem(terms, factor, mttkrp, row, band)
+        hals_cycle((gram, np.intp(0)), terms, band)
         write_band(band, row, factor)

@@ -8,12 +8,12 @@ from numba import intp, uintp
 from numba.extending import overload
 
 from fastcpd.kernels.njit_dense import unpadded
-from fastcpd.kernels.sparse_mttkrp import AHEAD, Layout, _fill, _mttkrp, other_modes
+from fastcpd.kernels.sparse_mttkrp import AHEAD, Layout, fill_kernel, mttkrp_kernel, other_modes
 from fastcpd.runtime.jit import entry_point
 from fastcpd.runtime.memory import aligned_empty, as_input
 from fastcpd.runtime.target import lanes
 
-_fill_worker, _mttkrp_worker = _fill.worker, _mttkrp.worker
+_fill_worker, _mttkrp_worker = fill_kernel.worker, mttkrp_kernel.worker
 
 
 @overload(other_modes, strict=False)

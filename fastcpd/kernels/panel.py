@@ -8,16 +8,17 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import uintp
 
+from fastcpd.kernels.copying import copy_tile
 from fastcpd.runtime.jit import Kernel, helper, jitable, share
 from fastcpd.runtime.memory import aligned_empty, read_only
-from fastcpd.runtime.simd import lanes_of
+from fastcpd.runtime.simd import lanes_of, splat, store
 from fastcpd.runtime.target import padded
 from fastcpd.runtime.threads import parts_for
 from fastcpd.runtime.tile import CURSOR_BITS, TILE_ROWS, multiply_tile
 
 _ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
+_PACKED_ROWS = 64  # at a time, so that every strip finds them in L1
 
 
 @jitable
@@ -44,29 +45,32 @@ def row_group(vectors: int) -> int:
 
 
 @Kernel
-def _pack(
+def pack_kernel(
     part: int, parts: int, matrix: np.ndarray, depth: int, columns: int, transposed: bool, out: np.ndarray
 ) -> None:
     lanes = lanes_of(out)
     down, across = (1, depth) if transposed else (columns, 1)
-    first, stop = share(depth, part, parts)
-    column = 0
-    while column < columns:
-        width = lanes * _strip((columns - column + lanes - 1) // lanes)[0]
-        for k in range(first, stop):
-            at, start = column * depth + k * width, k * down + column * across
-            c = 0
-            while c < width:
-                out[uintp(at + c)] = matrix[uintp(start + c * across)] if column + c < columns else 0
-                c += 1
-        column += width
+    tall = depth >= columns  # parts share the longer side
+    first, stop = share(depth, part, parts) if tall else (0, depth)
+    left, right = (0, columns) if tall else share(columns, part, parts)
+    for row in range(first, stop, _PACKED_ROWS if tall else depth):
+        rows, column = min(_PACKED_ROWS, stop - row) if tall else depth, 0
+        while column < right:
+            width = lanes * _strip((columns - column + lanes - 1) // lanes)[0]
+            if column >= left:
+                at = column * depth + row * width
+                for k in range(rows if column + width > columns else 0):
+                    store(out, at + (k + 1) * width - lanes, splat(out, 0))
+                source = matrix, row * down + column * across, down, across
+                copy_tile(source, (out, at, width, 1), rows, min(width, columns - column))
+            column += width
 
 
 def pack(matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
     """The panel of a C-contiguous matrix, or of its transpose."""
     depth, columns = matrix.shape[::-1] if transposed else matrix.shape
     panel = aligned_empty(depth * padded(columns, matrix.dtype), matrix.dtype)
-    _pack(parts_for(len(panel)), read_only(matrix), depth, columns, transposed, panel)
+    pack_kernel(parts_for(len(panel)), read_only(matrix), depth, columns, transposed, panel)
     return panel
 
 
@@ -76,13 +80,13 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
 
     shape: (rows, columns, depth). The columns end where a strip does.
     left:  (array, offset, row stride, depth stride).
-    right: (panel, its depth, first row, first column).
+    right: (panel, its depth, first row, first column, 0); or, in place, (array, 1, 0, offset, row stride).
     out:   (array, offset, row stride, whether to add).
     ahead: (array, offset, lines): the elements at `offset + lines` are fetched meanwhile.
     """
     rows, columns, depth = shape
     values, start, row_stride, depth_stride = left
-    panel, panel_depth, first_row, first_column = right
+    panel, panel_depth, first_row, first_column, stride = right
     block, block_at, block_stride, add = out
     future, future_at, lines = ahead
     lanes = lanes_of(panel)
@@ -103,7 +107,7 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
             multiply_tile(
                 (rows - row, width, depth),
                 (values, start + row * row_stride, row_stride, depth_stride),
-                (panel, strip_at),
+                (panel, strip_at, stride or width * lanes),
                 (block, block_at + row * block_stride + column, block_stride, add),
                 (future, future_at, lines, cursor, pace),
             )

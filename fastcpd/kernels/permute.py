@@ -61,9 +61,8 @@ def _tiling(array: np.ndarray) -> np.ndarray:
 
 def copy_into(out: np.ndarray, array: np.ndarray) -> np.ndarray:
     """Fill the C-contiguous `out`, of the same dtype and size, with `array` in C order."""
-    mover: Any = _MOVERS.get(array.itemsize)
-    whole_elements = mover and not array.dtype.hasobject and not any(step % array.itemsize for step in array.strides)
-    if array.size < _SMALL or not whole_elements:
+    mover: Any = array.size >= _SMALL and _MOVERS.get(array.itemsize)
+    if not mover or array.dtype.hasobject or any(step % array.itemsize for step in array.strides):
         out.reshape(array.shape)[...] = array
     else:
         values, origin = flat_memory(array.view(mover))

@@ -31,7 +31,11 @@ _GRID = np.dtype([(name, np.intp) for name in ("rank", "rows", "length", "block_
 @helper
 def _locate(grid: Any, chunks: np.ndarray, block: int) -> tuple[int, int, int, int]:
     """A block's first row, rows, first column, and columns with their padding."""
-    row, chunk = block // (len(chunks) - 1) * grid.block_rows, block % (len(chunks) - 1)
+    across = len(chunks) - 1
+    down = grid.blocks // across
+    # The longer side runs slowest, so that parts get like shares, and read the panel once if it is the larger.
+    step, chunk = (block % down, block // down % across) if across > down else divmod(block, across)
+    row = step * grid.block_rows
     return row, min(grid.block_rows, grid.rows - row), chunks[chunk], chunks[chunk + 1] - chunks[chunk]
 
 
@@ -41,7 +45,7 @@ def _model_block(model: Any, block: Any, out: Any, ahead: Any, scratch: np.ndarr
     grid, stacked, modes, panel = model
     row, rows, column, columns = block
     khatri_rao_rows(stacked, modes, grid.rank, row, row + rows, scratch, grid.spare_at)
-    left, right = (as_input(scratch), grid.spare_at, grid.rank, 1), (panel, grid.rank, 0, column)
+    left, right = (as_input(scratch), grid.spare_at, grid.rank, 1), (panel, grid.rank, 0, column, 0)
     multiply_block((rows, columns, grid.rank), left, right, (out[0], out[1], out[2], False), ahead)
 
 

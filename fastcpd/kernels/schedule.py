@@ -113,7 +113,9 @@ def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -
     few_rows = job.rows < 48 * parts
     if few_rows and chunks >= parts:
         return [{"first_chunk": a, "stop_chunk": b} for a, b in _shares(chunks, parts)]
-    if few_rows and job.depth >= max(job.rows, parts):
+    # A share of the rows would be short runs of memory, and every thread would read the whole panel.
+    deep = job.outer == 1 and job.depth >= 16 * parts * job.rows and job.rows * job.itemsize < 8 * KIB * parts
+    if deep or (few_rows and job.depth >= max(job.rows, parts)):
         return [{"depth_start": a, "depth_stop": b, "slot": i} for i, (a, b) in enumerate(_shares(job.depth, parts))]
     # Private copies of a small output let every thread read one unbroken stretch of the tensor.
     if before * after > 1 and (length < 16 * parts or 100 * parts * job.columns < before * after * job.depth):

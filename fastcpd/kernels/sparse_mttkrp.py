@@ -50,7 +50,7 @@ def strip_edges(rank: int, dtype: np.dtype) -> np.ndarray:
 
 
 @Kernel
-def _fill(
+def fill_kernel(
     part: int, parts: int, factor: np.ndarray, rank: int, rows: np.ndarray, edges: np.ndarray, first_row: int,
     table: np.ndarray,
 ) -> None:  # fmt: skip
@@ -74,7 +74,7 @@ class Table:
     def fill(self, first_row: int, factor: np.ndarray, rows: np.ndarray) -> None:
         """Put `factor[rows]` at `first_row`."""
         parts = parts_for(len(rows) * (8 + self.rank))
-        _fill(parts, read_only(factor), self.rank, rows, self.edges, first_row, self.values)
+        fill_kernel(parts, read_only(factor), self.rank, rows, self.edges, first_row, self.values)
 
 
 def _row_summer(registers: int) -> Any:
@@ -106,7 +106,7 @@ _row_sum_1, _row_sum_2, _row_sum_4 = map(_row_summer, (1, 2, 4))
 
 
 @Kernel
-def _mttkrp(
+def mttkrp_kernel(
     part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, values: np.ndarray,
     modes: np.ndarray, table: np.ndarray, edges: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
@@ -149,7 +149,7 @@ def mttkrp(layout: Layout, cuts: np.ndarray, table: Table) -> np.ndarray:
     """The MTTKRP, with junk columns that pad its rows to whole strips."""
     rows, parts = len(layout.starts) - 1, len(cuts) - 1
     out = np.empty((rows + parts, table.edges[-1]), table.values.dtype)
-    _mttkrp(parts, cuts, *layout, table.values, table.edges, out.ravel())
+    mttkrp_kernel(parts, cuts, *layout, table.values, table.edges, out.ravel())
     for part in range(1, parts):  # in a fixed order, so that results repeat
         out[cuts[part, 0] - 1, : table.rank] += out[rows + part, : table.rank]
     return out[:rows]

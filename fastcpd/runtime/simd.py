@@ -142,6 +142,18 @@ def load_row(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def first_lanes(_: Any, vector: Any, count: Any) -> Any:
+    """`vector`, with zeros from lane `count` on."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        numbers = ir.Constant(ir.VectorType(_I32, vector.lanes), list(range(vector.lanes)))
+        kept = builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(args[1], _I32), vector.lanes))
+        return builder.select(kept, args[0], ir.Constant(args[0].type, None))
+
+    return vector(vector, types.intp), emit
+
+
+@intrinsic
 def transpose_square(_: Any, source: Any, read: Any, read_stride: Any, out: Any, write: Any, write_stride: Any) -> Any:
     """out[write + j * write_stride + i] = source[read + i * read_stride + j], for i and j below SQUARE."""
 

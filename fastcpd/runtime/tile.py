@@ -40,7 +40,7 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
 
     shape: (rows, vectors, depth), with at most `TILE_ROWS[vectors - 1]` rows.
     left:  (array, offset, row stride, depth stride), read in place, one element at a time.
-    right: (array, offset) of `depth` packed rows.
+    right: (array, offset, row stride), read a vector at a time.
     out:   (array, offset, row stride, whether to add).
     ahead: (array, offset, lines, cursor, pace). Step k prefetches the element at
            `offset + lines[cursor + k * pace]`, so that memory works while the tile does.
@@ -59,7 +59,7 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
 
         rows, vectors, depth = unpack(shape, args[0])
         a, a_at, row_stride, depth_stride = unpack(left, args[1])
-        b, b_at = unpack(right, args[2])
+        b, b_at, b_stride = unpack(right, args[2])
         c, c_at, c_stride, add = unpack(out, args[3])
         future, future_at, lines, cursor, pace = unpack(ahead, args[4])
         number = rows.type
@@ -78,7 +78,7 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
                 future.prefetch(builder.add(future_at, line))
                 # Where rows lie side by side, this is what the tile after next will read.
                 a.prefetch(builder.add(step(a_at, k, depth_stride), number(two_lines)))
-                b_row = step(b_at, k, number(width * lanes))
+                b_row = step(b_at, k, b_stride)
                 factors = [b.load(builder.add(b_row, number(v * lanes)), lanes) for v in range(width)]
                 for m, start in enumerate(starts):
                     value = broadcast(builder, a.load(step(start, k, depth_stride)), lanes)

@@ -1,16 +1,14 @@
 """A tensor multiplied by the transposes of all Tucker factors but one."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastcpd.algebra.contractions import multi_mode_dot
-from fastcpd.tensors.dense import Dense, ranges
+from fastcpd.tensors.dense import Bases, Dense, ranges
 from fastcpd.tensors.sparse import Sparse
 
-Bases = Sequence[Any]  # an orthonormal matrix for each mode, or None for one that is left whole
 _COLUMNS = 32  # of one sparse MTTKRP
 _ROOM = 4 << 20  # bytes of an intermediate result that are never too many
 
@@ -24,14 +22,6 @@ def times(array: np.ndarray, matrices: Bases, transpose: bool = False) -> np.nda
 def without(bases: Bases, *modes: int) -> Bases:
     """The same, with those modes left whole."""
     return [None if mode in modes else basis for mode, basis in enumerate(bases)]
-
-
-def shrunk(tensor: Dense, mode: int, basis: np.ndarray) -> np.ndarray:
-    """The tensor, as its storage reads it, times one transposed basis."""
-    lengths = [basis.shape[1] if other == mode else tensor.shape[other] for other in tensor.modes]
-    out = np.empty(lengths, tensor.dtype)
-    tensor.mode_product(basis.T.astype(tensor.dtype, copy=False), mode, out)
-    return out.transpose(np.argsort(tensor.modes))
 
 
 def as_dense(array: np.ndarray) -> Dense:
@@ -61,20 +51,9 @@ class ContractionTree:
             self._basis, self._partial, self._mode = None, np.empty(0), min(moving, key=cost)
             length, rank = bases[self._mode].shape
             if 6 * rank > length and self._tensor.array.nbytes * rank > length * _ROOM and self._tensor.complete:
-                return as_dense(self._by_slab(without(bases, mode), self._mode))
-            self._partial, self._basis = shrunk(self._tensor, self._mode, bases[self._mode]), bases[self._mode]
+                return as_dense(self._tensor.projected(without(bases, mode)))
+            self._partial, self._basis = self._tensor.shrunk(self._mode, bases[self._mode]), bases[self._mode]
         return as_dense(times(self._partial, without(bases, mode, self._mode), transpose=True))
-
-    def _by_slab(self, bases: Bases, first: int) -> np.ndarray:
-        """Where even the first product would rival the tensor, cut the longest mode that is not multiplied."""
-        tensor = cast(Dense, self._tensor)
-        cut = max((mode for mode, basis in enumerate(bases) if basis is None), key=tensor.shape.__getitem__)
-        out = np.empty([n if b is None else b.shape[1] for n, b in zip(tensor.shape, bases, strict=True)], tensor.dtype)
-        for rows in ranges(tensor.shape[cut], -(-tensor.shape[cut] // 8)):
-            box = (*[slice(None)] * cut, rows)
-            slab = shrunk(Dense(tensor.array[box], tensor.dtype, tensor.scale), first, bases[first])
-            out[box] = times(slab, without(bases, first), transpose=True)
-        return out
 
 
 def _columns(basis: np.ndarray | None, length: int, chosen: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd.solvers.contraction_tree import Bases, ContractionTree, as_dense, shrunk, times, without
+from fastcpd.solvers.contraction_tree import ContractionTree, as_dense, times, without
 from fastcpd.solvers.state import Factors, State, Step
 from fastcpd.solvers.subspaces import refined_vectors
 from fastcpd.solvers.sweeps import sweep
-from fastcpd.solvers.tucker import Tucker, squares
-from fastcpd.tensors.dense import Dense
+from fastcpd.solvers.tucker import Tucker, sum_of_squares
+from fastcpd.tensors.dense import Bases, Dense
 
 
 def _hooi(problem: Tucker, product: Callable[[Bases, int], Dense]) -> Step:
@@ -24,8 +24,8 @@ def _hooi(problem: Tucker, product: Callable[[Bases, int], Dense]) -> Step:
         bases[mode] = np.ascontiguousarray(refined_vectors(rest, mode, bases[mode]), problem.dtype)
         if mode != last:
             return State((*bases, core), math.inf, state.n_iter)
-        core = shrunk(rest, mode, bases[mode])
-        free = problem.squared_norm - squares(core) if problem.tensor.complete else math.inf
+        core = rest.shrunk(mode, bases[mode])
+        free = problem.squared_norm - sum_of_squares(core) if problem.tensor.complete else math.inf
         return State((*bases, core), free, state.n_iter)
 
     return sweep(problem, update)

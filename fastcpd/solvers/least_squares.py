@@ -27,8 +27,7 @@ class Block(NamedTuple):
     ----------
     gram : ndarray of shape (rank, rank) or (Iₙ, rank, rank)
         Where cells are missing or weighted, there is one for each row of A.
-    mttkrp : ndarray
-        Columns past the rank are padding.
+    mttkrp : ndarray of shape (Iₙ, rank)
     constant : float
     current : ndarray of shape (Iₙ, rank)
         A as it stands.
@@ -65,7 +64,7 @@ class LeastSquares(Problem):
             gram = next(self._in_ranges(self._row_grams(factors, mode), mode, False))[1][:, places(self.rank)]
         else:
             gram = self.plan.gram(factors, mode)
-        return Block(gram, self.plan.mttkrp(factors, mode), self.squared_norm, factors[mode])
+        return Block(gram, self.plan.mttkrp(factors, mode)[:, : self.rank], self.squared_norm, factors[mode])
 
     def minimise(self, state: State, mode: int, solver: ModeSolver) -> tuple[np.ndarray, float]:
         factors = self.checked(state)

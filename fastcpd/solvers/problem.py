@@ -1,6 +1,7 @@
 """What every objective has: data, constraints, and states that are safe to step."""
 
 import abc
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -102,6 +103,13 @@ class Problem(Objective):
         self.constraints, self.lower = assignment, assignment.terms["lower"]
         self._terms, self._projections = list(assignment.terms), [projection(assignment, m) for m in self.all_modes]
         self._known_penalties: dict[int, tuple[Any, float]] = dict.fromkeys(assignment.penalised_modes, (None, 0.0))
+
+    def with_tensor(self, tensor: Any) -> "Problem":
+        """The same problem for a complete stand-in of the same shape and units."""
+        other = copy.copy(self)
+        Objective.__init__(other, tensor)
+        other.plan = tensor.plan(self.rank)
+        return other
 
     @abc.abstractmethod
     def _prepare(self) -> None:

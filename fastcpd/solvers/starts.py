@@ -12,9 +12,9 @@ from fastcpd.solvers.feasible import feasible, within
 from fastcpd.solvers.normal_form import column_norms
 from fastcpd.solvers.poisson import Poisson
 from fastcpd.solvers.problem import Problem
+from fastcpd.solvers.relaxed_start import relaxed_start
 from fastcpd.solvers.state import Factors, State, seal
 from fastcpd.solvers.subspaces import leading_vectors
-from fastcpd.solvers.warm_up import warmed_up
 
 _ORTHOGONAL_SWEEPS = 2
 
@@ -146,7 +146,7 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
         checks.choice(init, "init", ("auto", "random", "svd"))
         # A stream of its own: data planted from the same seed must not be its own start.
         factors = _generated(problem, init, np.random.default_rng(generator.integers(1 << 62)))
-        state = warmed_up(problem, factors)
+        state = relaxed_start(problem, factors)
     else:
         state = _resumed(problem, init, rescale)
     return _covering(problem, state) if rescale and isinstance(problem, Poisson) else state

@@ -20,6 +20,8 @@ class Momentum(NamedTuple):
     gain: float  # how far the last sweep lowered the objective
     scored: Factors  # the point that `ahead` belongs to
     ahead: Factors  # where the next sweep starts
+    next_leap: int = 0  # the sweeps before which `leap` makes none
+    leap_pace: tuple[float, float] = 0.5, 1.0  # the beta and cap that the last leap ended with
 
     def start_from(self, factors: Factors) -> Factors:
         """`ahead`, unless another step has moved the point since."""

@@ -1,10 +1,12 @@
 """Leading left singular vectors of an unfolding that is never formed."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from fastcpd import checks
+from fastcpd.tensors.dense import Dense
 from fastcpd.tensors.storage import Storage
 
 _EXACT = 256  # mode length up to which one pass builds the whole Gram matrix
@@ -19,18 +21,38 @@ def orthonormal(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.qr(matrix.astype(np.float64, copy=False))[0]
 
 
+def _leading_pairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    values, vectors = np.linalg.eigh(gram)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
 def _ritz(times_gram: TimesGram, basis: np.ndarray | None, count: int) -> np.ndarray:
     """The best vectors within a basis, or of all."""
-    values, vectors = np.linalg.eigh(times_gram(None) if basis is None else basis.T @ times_gram(basis))
-    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+    values, vectors = _leading_pairs(times_gram(None) if basis is None else basis.T @ times_gram(basis), count)
     vectors = vectors if basis is None else basis @ vectors
     for _ in range(2 * (values[-1] < _FAINT * values[0])):  # the map itself squares nothing
         vectors = orthonormal(times_gram(np.ascontiguousarray(vectors, np.float64)))
     return vectors
 
 
+def _from_other_side(tensor: Storage, mode: int, count: int) -> np.ndarray | None:
+    """Exact, where the unfolding has so few columns that it is no larger than the other methods' workspace."""
+    length = tensor.shape[mode]
+    width = math.prod(tensor.shape) // length
+    if not (type(tensor) is Dense and count <= width <= 4 * count and length > max(64, width)):
+        return None
+    matrix = np.multiply(np.moveaxis(tensor.array, mode, 0), tensor.scale, dtype=np.float64).reshape(length, width)
+    values, vectors = _leading_pairs(matrix.T @ matrix, count)
+    if not values[-1] > _FAINT * values[0]:
+        return None
+    basis = matrix @ (vectors / np.sqrt(values))
+    return basis @ (1.5 * np.eye(count) - 0.5 * (basis.T @ basis))  # a Newton step restores what squaring lost
+
+
 def leading_vectors(tensor: Storage, mode: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `count` of them: exact for a short mode, and by power iteration for a long one."""
+    if (vectors := _from_other_side(tensor, mode, count)) is not None:
+        return vectors
     length, times_gram = tensor.shape[mode], tensor.fibre_gram(mode)
     if length <= max(_EXACT, count + _SPARE_VECTORS):
         return _ritz(times_gram, None, count)
@@ -43,6 +65,8 @@ def leading_vectors(tensor: Storage, mode: int, count: int, rng: np.random.Gener
 
 def refined_vectors(tensor: Storage, mode: int, old: np.ndarray) -> np.ndarray:
     """Vectors that capture at least as much as `old`: exact for a short mode, and one Krylov step for a long one."""
+    if (vectors := _from_other_side(tensor, mode, old.shape[1])) is not None:
+        return vectors
     (length, count), times_gram = old.shape, tensor.fibre_gram(mode)
     if length <= max(64, 4 * count):
         return _ritz(times_gram, None, count)

@@ -11,11 +11,11 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.algebra.evaluation import model_at
-from fastcpd.solvers.contraction_tree import Bases, ContractionTree, as_dense, times
+from fastcpd.solvers.contraction_tree import ContractionTree, as_dense, times
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import State
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import Dense, box_steps, tiles
+from fastcpd.tensors.dense import Bases, Dense, box_steps, tiles
 from fastcpd.tensors.intake import is_dask
 from fastcpd.tensors.observations import observe
 from fastcpd.tensors.sparse import Sparse
@@ -41,7 +41,7 @@ def in_dtype(parts: Bases, dtype: np.dtype) -> tuple[Any, ...]:
     return tuple(None if part is None else np.ascontiguousarray(part, dtype) for part in parts)
 
 
-def squares(array: np.ndarray) -> float:
+def sum_of_squares(array: np.ndarray) -> float:
     """The squared norm, summed in float64."""
     flat = array.ravel(order="K")
     return float(np.einsum("i,i->", flat, flat, dtype=np.float64))
@@ -96,7 +96,7 @@ class Tucker(Objective):
             *bases, core = in_dtype(state.factors, checks.FLOAT64)
             model = model_at(core, bases, data.coords, np.empty(data.nnz))
             misses = np.nan_to_num(data.values * np.float64(self.scale) - model)
-            elsewhere = 0 if self.data.stored else _model_norm(state) - np.square(model).sum()
+            elsewhere = 0 if self.data.stored else _squared_model_norm(state) - np.square(model).sum()
             objective = float(np.square(misses).sum() + max(elsewhere, 0))
             if not self.tensor.complete:
                 kept = (misses if self.data.stored else misses + model).astype(self.dtype)
@@ -104,7 +104,7 @@ class Tucker(Objective):
             objective, self._misses = 0.0, (None, None)
             kept = None if self.tensor.complete else np.empty(self.shape, self.dtype)
             for tile, misses in self._dense_misses(data, state):
-                objective += squares(misses)
+                objective += sum_of_squares(misses)
                 if kept is not None:
                     kept[tile] = misses
         self._misses = state.factors, kept
@@ -124,7 +124,7 @@ class Tucker(Objective):
         self._misses = None, None
 
 
-def _model_norm(state: State) -> float:
+def _squared_model_norm(state: State) -> float:
     """‖model‖², with the rounding of its bases allowed for."""
     *bases, core = in_dtype(state.factors, checks.FLOAT64)
     return float((times(core, [None if b is None else b.T @ b for b in bases]) * core).sum())

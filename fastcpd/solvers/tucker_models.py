@@ -9,14 +9,14 @@ from fastcpd import checks
 from fastcpd.algebra.evaluation import to_tensor
 from fastcpd.models import TuckerModel, as_model, identity, is_long_identity
 from fastcpd.solvers import LeastSquares, after_sweeps, block_update, converged, extrapolate, initial_state, revive, run
-from fastcpd.solvers.contraction_tree import Bases, as_dense, shrunk, times
+from fastcpd.solvers.contraction_tree import as_dense, times
 from fastcpd.solvers.normal_form import leading_signs
 from fastcpd.solvers.state import State
 from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
-from fastcpd.solvers.tucker import Tucker, in_dtype, squares
-from fastcpd.tensors.dense import Dense
+from fastcpd.solvers.tucker import Tucker, in_dtype, sum_of_squares
+from fastcpd.tensors.dense import Bases, Dense
 
-_AFFORDABLE = 3e8  # multiplications, for the Gram matrix of a mode at the start
+_AFFORDABLE = 1e8  # multiplications, for the Gram matrix of a mode at the start
 _CP_RANK, _CP_SWEEPS = 24, 30  # the most, for a start with missing cells
 
 
@@ -43,16 +43,16 @@ def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     for mode in sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode]):
         sketch = _sketched(tensor, mode, ranks[mode], refining, rng) if isinstance(tensor, Dense) else None
         if sketch is not None:
-            tensor, rough = as_dense(shrunk(cast(Dense, tensor), mode, sketch)), [*rough, mode]
+            tensor, rough = as_dense(cast(Dense, tensor).shrunk(mode, sketch)), [*rough, mode]
         basis = leading_vectors(tensor, mode, ranks[mode], rng)
         parts[mode] = np.ascontiguousarray(basis if sketch is None else sketch @ basis, problem.dtype)
         if isinstance(tensor, Dense):
-            parts[-1] = shrunk(tensor, mode, basis)
+            parts[-1] = tensor.shrunk(mode, basis)
             tensor = as_dense(parts[-1])
     for mode in sorted(rough):  # a sketch lets noise in, which the other bases now filter out
         rest = problem.tree.all_but(parts[:-1], mode)
         parts[mode] = refined_vectors(rest, mode, parts[mode]).astype(problem.dtype, copy=False)
-        parts[-1] = shrunk(rest, mode, parts[mode])
+        parts[-1] = rest.shrunk(mode, parts[mode])
     return parts
 
 
@@ -74,7 +74,7 @@ def _from_cp(problem: Tucker, rng: np.random.Generator) -> list[Any]:
 def _best_core(problem: Tucker, bases: Bases) -> np.ndarray:
     """For the data with zeros in its gaps."""
     mode = max(problem.modes(None), key=lambda mode: problem.ranks[mode] / problem.shape[mode])  # shrinks least
-    return shrunk(problem.tree.all_but(bases, mode), mode, bases[mode])
+    return problem.tree.all_but(bases, mode).shrunk(mode, bases[mode])
 
 
 def _given(problem: Tucker, init: Any) -> list[Any]:
@@ -136,7 +136,7 @@ def appraise_tucker(problem: Tucker, model: TuckerModel) -> tuple[float, float]:
     core, objective = model.core if problem.scale == 1 else model.core * problem.scale, 0.0
     if problem.tensor.complete and problem.dtype == np.float64:  # several times faster, where it does not cancel
         best = _best_core(problem, bases)
-        objective = problem.squared_norm - squares(best) + squares(best - core)
+        objective = problem.squared_norm - sum_of_squares(best) + sum_of_squares(best - core)
     if objective < 1e-5 * problem.squared_norm:
         objective = problem.residual(State((*bases, core)))
         problem.forget()

@@ -6,17 +6,22 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from fastcpd.kernels import mttkrp as mttkrp_kernels
 from fastcpd.kernels.mode_product import mode_product
+from fastcpd.kernels.norm import squared_norm
 from fastcpd.kernels.reconstruct import reconstruct, squared_residual
 from fastcpd.kernels.runs import best_fused_run
 from fastcpd.kernels.source import AS_IS, FILLED, Source
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.tree import DimensionTree, WithUnitMode
 
+Bases = Sequence[Any]  # a matrix with a row for each index of a mode, or None for a mode that is left whole
+
+_ROOM = 4 << 20  # bytes of an intermediate result that are never too many
 _SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernels for one more dtype
 
 
@@ -33,7 +38,7 @@ class Dense:
         self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
         self.modes = list(range(array.ndim))
         if not array.flags.c_contiguous:
-            self.modes.sort(key=lambda mode: -abs(array.strides[mode]) or -math.inf)
+            self.modes.sort(key=[-abs(stride) or -math.inf for stride in array.strides].__getitem__)
             array = array.transpose(self.modes)
         if array.size <= (4 if reading == FILLED else 1) * _SMALL:
             array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
@@ -74,20 +79,50 @@ class Dense:
         axis, lengths = self.modes.index(mode), self.axis_lengths
         mode_product(self.source, matrix, math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :]), out.ravel())
 
+    def shrunk(self, mode: int, basis: np.ndarray) -> np.ndarray:
+        """The tensor times one transposed basis."""
+        out = np.empty([basis.shape[1] if other == mode else self.shape[other] for other in self.modes], self.dtype)
+        self.mode_product(basis.T.astype(self.dtype, copy=False), mode, out)
+        return out.transpose(list(map(self.modes.index, range(len(self.modes)))))
+
+    def projected(self, bases: Bases) -> np.ndarray:
+        """The tensor times each transposed basis. Where the first product would rival it, a slab at a time."""
+        modes = [mode for mode, basis in enumerate(bases) if basis is not None]
+        # Swapping two neighbouring products shows that the cheapest order ascends in 1/I - 1/J.
+        modes.sort(key=lambda mode: 1 / len(bases[mode]) - 1 / bases[mode].shape[1])
+        length, width = bases[modes[0]].shape
+        first_product = self.array.size // length * width * self.dtype.itemsize
+        cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))
+        slabs = min(math.ceil(first_product / max(_ROOM, self.array.nbytes / 16)), self.shape[cut])
+
+        def product(tensor: Dense, matrices: Bases) -> np.ndarray:
+            for mode in modes:
+                tensor = Dense(tensor.shrunk(mode, matrices[mode]), self.dtype)
+            return tensor.array
+
+        if slabs == 1 or len(modes) == 1:
+            return product(self, bases)
+        out = np.zeros([n if b is None else b.shape[1] for n, b in zip(self.shape, bases, strict=True)], self.dtype)
+        for rows in ranges(self.shape[cut], -(-self.shape[cut] // slabs)):
+            box = (*[slice(None)] * cut, rows)
+            some = [basis[rows] if mode == cut and basis is not None else basis for mode, basis in enumerate(bases)]
+            out[() if cut in modes else box] += product(Dense(self.array[box], self.dtype, self.scale), some)
+        return out
+
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         return squared_residual(self.source, self.by_axis(factors))
 
     @functools.cached_property
     def squared_norm(self) -> float:
-        return self.squared_residual([np.zeros((length, 1), self.dtype) for length in self.shape])
+        return squared_norm(self.source, self.array.size, self.dtype)
 
     def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        sums = np.zeros(self.shape[mode])
-        for tile, model in model_tiles(factors):
-            model -= np.multiply(self.array[tile], self.scale, dtype=model.dtype)
-            model[np.isnan(model)] = 0
-            slices = model.reshape(math.prod(model.shape[:mode]), model.shape[mode], -1)
-            sums[tile[mode]] += np.einsum("aib,aib->i", slices, slices)
+        sums, axis, array = np.zeros(self.shape[mode]), self.modes.index(mode), self.array.transpose(self.modes)
+        for tile, model in model_tiles(self.by_axis(factors)):
+            model -= array[tile] if self.scale == 1 else np.multiply(array[tile], self.scale, dtype=model.dtype)
+            misses = model if self.complete else _zero_filled(model)
+            misses = misses.reshape(math.prod(model.shape[:axis]), model.shape[axis], -1)
+            sums[tile[axis]] += np.einsum("lir,lir->i", misses, misses)
         return sums
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
@@ -96,7 +131,9 @@ class Dense:
         def product(basis: np.ndarray | None) -> np.ndarray:
             image = np.zeros((length, length)) if basis is None else np.zeros_like(basis)
             for slab in slabs(view, max(image.size, 1 << 17)):
-                fibres = np.multiply(slab, self.scale, dtype=image.dtype, order="C").reshape(-1, length)
+                turned = slab if mode == self.modes[-1] else np.moveaxis(slab, -1, 0)  # copy along runs of memory
+                fibres = np.multiply(turned, self.scale, dtype=image.dtype, order="C")
+                fibres = fibres.reshape(-1, length) if turned is slab else fibres.reshape(length, -1).T
                 if not self.complete:
                     fibres[np.isnan(fibres)] = 0
                 image += fibres.T @ (fibres if basis is None else fibres @ basis)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from fastcpd.checks import FLOAT64
 from fastcpd.kernels.gram import Grams
 from fastcpd.kernels.sparse_rows import model_at_cells
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.sorting import first_of_each, index_dtype, stable_order
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 class Sparse:
@@ -49,7 +48,7 @@ class Sparse:
 
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         rank, longest = factors[0].shape[1], self.shape.index(max(self.shape))  # its sums are the shortest
-        terms = self.mttkrp(factors, longest, _FLOAT64)[:, :rank]
+        terms = self.mttkrp(factors, longest, FLOAT64)[:, :rank]
         terms *= factors[longest]
         grams = [Grams(len(factor), rank, factor.dtype).of(factor) for factor in factors]
         residual = self.squared_norm - 2 * float(terms.sum()) + float(np.prod(grams, axis=0).sum())
@@ -94,7 +93,7 @@ class Sparse:
         return matrix, [column[new] for column in others]
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
-        fibres = Sparse(self.fibre_matrix(mode)[0], _FLOAT64)
+        fibres = Sparse(self.fibre_matrix(mode)[0], FLOAT64)
 
         def product(basis: np.ndarray | None) -> np.ndarray:
             vectors = np.eye(self.shape[mode]) if basis is None else basis

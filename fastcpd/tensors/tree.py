@@ -70,7 +70,7 @@ class DimensionTree(Plan):
                 return self._tensor.mttkrp(factors, mode)
             values = mttkrp_kernels.contract(self._tensor.source, by_axis, run, self._buffer)
             partial = self._partial = _Partial(run, by_axis[run.start : run.stop], values)
-        return mttkrp_kernels.fold(partial.values, by_axis, partial.run, axis)
+        return mttkrp_kernels.fold_partial(partial.values, by_axis, partial.run, axis)
 
 
 class WithUnitMode(Plan):

@@ -61,6 +61,10 @@ class WeightedDense(Dense):
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         return squared_residual(self._values, self.by_axis(factors), self._weight_tensor.source)
 
+    @functools.cached_property
+    def squared_norm(self) -> float:
+        return self.squared_residual([np.zeros((length, 1), self.dtype) for length in self.shape])
+
     def exposure(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         return self._weight_tensor.mttkrp(factors, mode)[:, : factors[0].shape[1]]
 

@@ -38,7 +38,7 @@ def _relaxed(problem: Problem) -> Problem:
     return other
 
 
-def warmed_up(problem: Problem, factors: Factors) -> State:
+def relaxed_start(problem: Problem, factors: Factors) -> State:
     """A feasible state from factors of any size."""
     easier = _relaxed(problem)
     state = feasible(easier, factors, column_norms(factors), np.full(problem.rank, problem.full_norm / problem.rank))
