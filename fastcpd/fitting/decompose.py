@@ -103,7 +103,8 @@ def cp(
             update = solvers.revive(
                 problem, solvers.block_update(problem), seed=int(options.generator.integers(1 << 62))
             )
-            return solvers.rebalance(problem, solvers.extrapolate(problem, update))
+            sweep = solvers.leap(problem, update, options.tol) if options.tol else solvers.extrapolate(problem, update)
+            return solvers.rebalance(problem, sweep)
 
         start = functools.partial(solvers.initial_state, problem, rng=options.generator, rescale=options.max_iter > 0)
         # Groups of columns call BLAS between kernels. The guard would cost other small fits more than it saves.

@@ -12,6 +12,7 @@ True
 
 from fastcpd.solvers.balance import rebalance
 from fastcpd.solvers.driver import Rule, Trace, run
+from fastcpd.solvers.leaps import leap
 from fastcpd.solvers.least_squares import Block, LeastSquares
 from fastcpd.solvers.normal_form import to_model
 from fastcpd.solvers.poisson import Poisson
@@ -38,6 +39,7 @@ __all__ = [
     "converged",
     "extrapolate",
     "initial_state",
+    "leap",
     "rebalance",
     "revive",
     "run",

@@ -1,0 +1,66 @@
+"""A tensor projected onto a few vectors in each mode, which stands in for it during cheap sweeps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcpd.tensors.chunk import Chunk
+from fastcpd.tensors.chunked import Chunked
+from fastcpd.tensors.dense import Bases, Dense
+from fastcpd.tensors.plan import Plan
+
+
+def _chunk_core(rows: Bases, chunk: Chunk) -> np.ndarray:
+    return chunk.storage.projected(rows)
+
+
+def _core(tensor: Any, bases: Bases) -> np.ndarray:
+    if not isinstance(tensor, Chunked):
+        return tensor.projected(bases)
+    # The identity puts a chunk's share in its place along a mode that is left whole.
+    pairs = zip(tensor.shape, bases, strict=True)
+    return tensor.total(_chunk_core, [np.eye(n, dtype=tensor.dtype) if basis is None else basis for n, basis in pairs])
+
+
+def _within(basis: np.ndarray | None, factor: np.ndarray) -> np.ndarray:
+    return factor if basis is None else basis.T @ factor
+
+
+class Compressed:
+    """A complete dense or chunked tensor, projected onto orthonormal bases: as much of a storage as sweeps need."""
+
+    residual_noise, complete = 0.0, True
+
+    def __init__(self, tensor: Any, bases: Bases) -> None:
+        self.shape, self.dtype, self.scale, self.bases = tensor.shape, tensor.dtype, tensor.scale, bases
+        self.core = Dense(np.ascontiguousarray(_core(tensor, bases)), self.dtype)
+        self.squared_norm = self.core.squared_norm
+
+    def plan(self, rank: int) -> Plan:
+        return _CompressedPlan(self, rank)
+
+    def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
+        """The residual within the bases, plus the model's mass outside them, in terms that do not cancel."""
+        small = list(map(_within, self.bases, factors))
+        inside, outside = np.float64(1), np.float64(0)
+        for basis, factor, coordinates in zip(self.bases, factors, small, strict=True):
+            rest = factor[:0] if basis is None else factor - basis @ coordinates
+            kept, lost = coordinates.T @ coordinates, rest.T @ rest
+            inside, outside = inside * kept, outside * (kept + lost) + inside * lost
+        return self.core.squared_residual(small) + max(0.0, float(outside.sum()))
+
+
+class _CompressedPlan(Plan):
+    def __init__(self, tensor: Compressed, rank: int) -> None:
+        super().__init__(tensor.shape, tensor.dtype, rank)
+        self._bases, self._core = tensor.bases, tensor.core.plan(rank)
+        self._owners: list[Any] = [None] * len(tensor.shape)
+        self._small = self._owners.copy()
+
+    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        for other, factor in enumerate(factors):
+            if self._owners[other] is not factor and (other != mode or self._owners[other] is None):
+                self._owners[other], self._small[other] = factor, _within(self._bases[other], factor)
+        product, basis = self._core.mttkrp(self._small, mode), self._bases[mode]
+        return product if basis is None else basis @ product[:, : self.rank]
