@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.tensors.coo import COO
+from fastcpd.tensors.sorting import index_dtype, stable_order
 from fastcpd.tensors.sparse import Sparse
 
 
@@ -16,16 +17,25 @@ def _refuse_out(out: Any) -> None:
         raise TypeError("out cannot be used with a sparse tensor, whose result is a COO")
 
 
+def _of_distinct(indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> COO:
+    """From cells that need sorting, but no checks."""
+    order = stable_order(indices, shape)
+    return COO._of_sorted([column.take(order) for column in indices], values.take(order), shape)
+
+
 def unfold(tensor: COO, mode: int, others: Sequence[int], out: Any) -> COO:
     """The unfolding whose columns run through `others`, slowest first."""
     _refuse_out(out)
     width = math.prod(tensor.shape[other] for other in others)
     if width > checks.LONGEST_MODE:
         raise ValueError(f"the unfolding would have {width:,} columns, which is more than an index can count")
-    columns = np.zeros(tensor.nnz, np.int64)
+    rows, columns = tensor._indices[mode], np.zeros(tensor.nnz, index_dtype(width + 1))
     for other in others:
-        columns = columns * tensor.shape[other] + tensor._indices[other]
-    return COO(np.transpose([tensor._indices[mode], columns]), tensor.values, (tensor.shape[mode], width))
+        columns *= tensor.shape[other]
+        columns += tensor._indices[other]
+    if [mode, *others] == list(range(tensor.ndim)):  # the entries keep their order
+        return COO._of_sorted([rows, columns], tensor.values, (tensor.shape[mode], width))
+    return _of_distinct([rows, columns], tensor.values, (tensor.shape[mode], width))
 
 
 def fold(matrix: COO, mode: int, others: Sequence[int], shape: tuple[int, ...], out: Any) -> COO:
@@ -35,7 +45,7 @@ def fold(matrix: COO, mode: int, others: Sequence[int], shape: tuple[int, ...], 
     coords[mode], columns = matrix._indices[0], matrix._indices[1].astype(np.int64)
     for other in reversed(others):
         columns, coords[other] = np.divmod(columns, shape[other])
-    return COO(coords.T, matrix.values, shape)
+    return _of_distinct(list(coords), matrix.values, shape)
 
 
 def mode_dot(tensor: COO, mode: int, operand: np.ndarray, dtype: np.dtype, out: Any) -> COO | np.ndarray:
@@ -51,4 +61,4 @@ def mode_dot(tensor: COO, mode: int, operand: np.ndarray, dtype: np.dtype, out: 
     indices = [np.repeat(column, len(matrix)) for column in places]
     if operand.ndim == 2:
         indices.insert(mode, np.tile(np.arange(len(matrix), dtype=np.int32), count))
-    return COO(np.transpose(indices), rows.ravel(), shape)
+    return _of_distinct(indices, rows.ravel(), shape)

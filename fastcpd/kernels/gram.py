@@ -8,8 +8,10 @@ from numba import uintp
 from fastcpd.kernels.bands import BAND, band_starts, clear_padding, load_column, parts_for_bands, read_band
 from fastcpd.kernels.terms import HELD, unconstrained
 from fastcpd.runtime.jit import Kernel
-from fastcpd.runtime.memory import as_input, scratch_of, workspace
+from fastcpd.runtime.memory import as_input, read_only, scratch_of, workspace
 from fastcpd.runtime.simd import total
+
+_NO_TERMS = read_only(unconstrained(0))  # as a fit's are, so that the kernel compiles once
 
 
 @Kernel
@@ -42,7 +44,7 @@ class Grams:
 
     def __init__(self, rows: int, rank: int, dtype: np.dtype) -> None:
         parts = parts_for_bands(rows, rank, 1)
-        self._shape, self._nothing, self._no_terms = (parts, rank, rank), np.empty((0, rank), dtype), unconstrained(0)
+        self._shape, self._nothing = (parts, rank, rank), np.empty((0, rank), dtype)
         self._kernel = gram_kernel.bind(parts, workspace(parts, rank * BAND, np.dtype(np.float64)))
 
     def _run(self, *arguments: Any) -> np.ndarray:
@@ -52,7 +54,7 @@ class Grams:
 
     def of(self, factor: np.ndarray) -> np.ndarray:
         """AᵀA."""
-        return self._run(self._no_terms, 0.0, factor, factor, 0.0, self._nothing)
+        return self._run(_NO_TERMS, 0.0, factor, factor, 0.0, self._nothing)
 
     def overshoot(
         self, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float

@@ -29,7 +29,9 @@ def gram_matrix(factor: np.ndarray) -> np.ndarray:
     """
     rank, rows = factor.shape[1], as_input(factor.ravel().reshape(factor.shape))
     grams, space = np.zeros((1, rank, rank)), workspace(1, rank * BAND, np.float64)
-    _gram_worker(0, 1, space, np.empty(0, TERM), 0.0, rows, rows, 0.0, np.empty((0, rank), factor.dtype), grams)
+    _gram_worker(
+        0, 1, space, as_input(np.empty(0, TERM)), 0.0, rows, rows, 0.0, np.empty((0, rank), factor.dtype), grams
+    )
     return grams[0]
 
 

@@ -11,9 +11,11 @@ import numpy as np
 from numba import uintp
 
 from fastcpd.kernels.bands import BAND, load_column
-from fastcpd.runtime.jit import helper
+from fastcpd.runtime.jit import Kernel, helper, share
 from fastcpd.runtime.lanewise import if_above, root
+from fastcpd.runtime.memory import read_only
 from fastcpd.runtime.simd import store
+from fastcpd.runtime.threads import parts_for
 
 inlined = functools.partial(helper, inline=True)
 
@@ -35,6 +37,26 @@ def places(rank: int) -> np.ndarray:
 def packed_size(rank: int) -> int:
     """The entries of a triangle."""
     return rank * (rank + 1) // 2
+
+
+@Kernel
+def _pairs(part: int, parts: int, factor: np.ndarray, rank: int, out: np.ndarray) -> None:
+    first, stop = share(len(out), part, parts)
+    for i in range(first, stop):
+        at, row = 0, i * rank
+        for r in range(rank):
+            value = factor[uintp(row + r)]
+            for s in range(r + 1):
+                out[uintp(i), uintp(at + s)] = value * factor[uintp(row + s)]
+            at += r + 1
+
+
+def column_pairs(factor: np.ndarray) -> np.ndarray:
+    """The product of each pair of columns, packed and read-only."""
+    products = np.empty((len(factor), packed_size(factor.shape[1])), factor.dtype)
+    _pairs(parts_for(products.size), read_only(factor), factor.shape[1], products)
+    products.setflags(write=False)
+    return products
 
 
 @inlined

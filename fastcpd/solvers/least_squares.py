@@ -89,7 +89,8 @@ class LeastSquares(Problem):
         whole, pieces, total = self.plan.gram(factors, mode), [], 0.0
 
         def resisting(rows: slice, grams: np.ndarray) -> tuple[slice, np.ndarray]:
-            grams[:, : packed_size(self.rank)] += resistance[rows] * whole[triangle(self.rank)]
+            added = resistance[rows].astype(grams.dtype) * whole[triangle(self.rank)].astype(grams.dtype)
+            grams[:, : packed_size(self.rank)] += added
             return rows, grams
 
         with serial_blas if old.size > _UNTHREADED else contextlib.nullcontext():

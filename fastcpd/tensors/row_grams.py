@@ -8,22 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastcpd.kernels import sparse_rows
-from fastcpd.kernels.symmetric import packed_size, places, triangle
+from fastcpd.kernels.symmetric import column_pairs, packed_size, places, triangle
 from fastcpd.tensors.dense import Dense, ranges, tiles
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.plan import Plan
 
 _ROOM = 4 << 20  # bytes for the matrices of one range
 Ranges = Iterator[tuple[slice, np.ndarray]]
-
-
-def _pairs(factor: np.ndarray) -> np.ndarray:
-    """The product of each pair of columns."""
-    left, right = triangle(factor.shape[1])
-    products = factor.take(left, axis=1)
-    products *= factor.take(right, axis=1)
-    products.setflags(write=False)
-    return products
 
 
 class DenseGrams:
@@ -45,14 +36,14 @@ class DenseGrams:
             return
         for other, factor in enumerate(factors):
             if other != mode and self._known[other][0] is not factor:
-                self._known[other] = factor, _pairs(factor)
+                self._known[other] = factor, column_pairs(factor)
         pairs = [self._known[other if other != mode else mode - 1][1] for other in range(len(factors))]
         yield slice(0, self._shape[mode]), self._plan.mttkrp(pairs, mode)
 
     def _by_box(self, factors: Sequence[np.ndarray], mode: int, rows: slice) -> Iterator[np.ndarray]:
         others = [*factors[:mode], *factors[mode + 1 :]]
         for box in tiles(list(map(len, others)), [self._step] * len(others)):
-            pairs = [_pairs(factor[some]) for factor, some in zip(others, box, strict=True)]
+            pairs = [column_pairs(factor[some]) for factor, some in zip(others, box, strict=True)]
             pairs.insert(mode, pairs[0])  # never read
             yield self._view((*box[:mode], rows, *box[mode:])).mttkrp(pairs, mode)
 

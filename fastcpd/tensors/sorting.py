@@ -38,7 +38,8 @@ def stable_order(columns: Sequence[np.ndarray], lengths: Sequence[int]) -> np.nd
     order = None
     for fields in passes:
         words = _words(fields, position_bits, order)
-        words.sort()
+        if not (words[1:] > words[:-1]).all():  # entries often come sorted
+            words.sort()
         words &= np.uint64((1 << position_bits) - 1)
         order = words.view(np.int64) if order is None else order.take(words.view(np.int64))
     return np.arange(count) if order is None else order
