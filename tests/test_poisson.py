@@ -76,3 +76,19 @@ def test_bad_counts(words):
 def test_a_hidden_negative_value_is_no_error():
     given = np.where(COUNTS == 1, -9, COUNTS)
     assert fc.cp(given, 2, loss="poisson", observed=given >= 0).converged
+
+
+@pytest.mark.parametrize("seed", [14, 122, 146, 152, 157, 238, 248, 294, 527, 767, 1029, 1912])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_spare_components_do_not_overflow_on_missing_cells(seed):
+    rng = np.random.default_rng(seed)
+    shape, rank = rng.integers(2, 7, rng.integers(2, 4)), int(rng.choice([3, 5, 9, 17]))
+    counts = (rng.poisson(rng.choice([0.3, 2]), shape) * 10 ** rng.uniform(-3, 3)).astype("f4" if seed % 4 else "f8")
+    share = rng.choice([0, 0.3, 0.8])
+    counts.flat[1:] = np.where(rng.random(counts.size - 1) < share, np.nan, counts.flat[1:])
+    for tensor in counts, fc.COO.from_dense(counts):
+        fit = fc.cp(tensor, rank, loss="poisson")
+        assert full(fit.model).max() < 1e9 * np.nansum(counts)
+        assert fit.objective == pytest.approx(
+            objective(counts, fit.model, loss="poisson"), abs=1e-4 * np.nansum(counts, dtype=float)
+        )

@@ -6,7 +6,9 @@ logarithm bends at most 1.76 times as much as Newton assumes. Below 2, the step 
 objective, so it needs no line search and no second pass over the data.
 """
 
+import functools
 import math
+from typing import cast
 
 import numpy as np
 
@@ -16,10 +18,13 @@ from fastcpd.kernels.terms import HELD
 from fastcpd.solvers.problem import ModeSolver, Problem, joined
 from fastcpd.solvers.state import Factors, State
 from fastcpd.tensors.chunked import counts_of
+from fastcpd.tensors.storage import Incomplete, count_cells
 from fastcpd.tensors.weighted import full_exposure
 
 _KEPT = 0.45
 _NEGLIGIBLE = 0.05  # the share of the smallest count that a row's entries may give up by becoming zero
+_TRACE = 1e-12  # the share of the smallest count below which an entry is dropped
+_REACH = 1e6  # how many times the counts a slice of the model may sum to
 _ENOUGH = 0.9  # the least descent, as a share of the curvature, that a whole step needs
 
 
@@ -55,7 +60,27 @@ class Poisson(Problem):
             self._newton(solver, terms, sums, exposure[rows] + terms["l1"], factors[mode][rows].astype(np.float64))
             for rows, sums in ranges
         ]
-        return joined(pieces).astype(self.dtype, copy=False), math.inf
+        new = self._within_reach(joined(pieces), factors, mode) if self.incomplete and self.inertia else joined(pieces)
+        return new.astype(self.dtype, copy=False), math.inf
+
+    @functools.cached_property
+    def _most_mass(self) -> float:
+        """Far more than the counts would sum to if every cell were known."""
+        known = cast(Incomplete, self.unweighted)
+        counts = math.sqrt(self.unweighted.squared_norm * count_cells(self.unweighted, lambda values: values > 0))
+        return _REACH * counts * math.prod(self.shape) / max(1.0, float(known.coverage[0].sum()))
+
+    def _within_reach(self, new: np.ndarray, factors: Factors, mode: int) -> np.ndarray:
+        """Shorten the step of each row whose slice would run away on missing cells. The loss is convex along it."""
+        old, sums = factors[mode], full_exposure(factors, mode)
+        after = np.einsum("ir,r->i", new, sums)
+        if len(rows := np.flatnonzero(after > self._most_mass)):
+            before = np.einsum("ir,r->i", old[rows], sums)
+            rising = after[rows] > before
+            rows, before = rows[rising], before[rising]
+            share = (np.maximum(self._most_mass - before, 0) / (after[rows] - before))[:, None]
+            new[rows] = (1 - share) * old[rows] + share * new[rows]
+        return new
 
     def _newton(
         self, solver: ModeSolver, terms: np.ndarray, sums: np.ndarray, cost: np.ndarray, old: np.ndarray
@@ -76,6 +101,9 @@ class Poisson(Problem):
         curvature = value + 2 * descent + 2 * float(np.einsum("ir,ir->", slope, old)) + float(explained.sum())
         if curvature > 0 and descent < _ENOUGH * curvature:  # the quadratic was not solved well enough
             new = old + max(descent, 0) / curvature * step
+        if self.dtype != new.dtype:  # another mode would make up for a vanishing column, and overflow float32
+            mass = new * cost
+            new *= (mass > _TRACE * self._counts.smallest) | (floor > 0) | (cost <= 0) | ~moving
         new *= stretch
         return new
 
