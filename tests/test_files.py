@@ -100,6 +100,7 @@ def test_dense_order(read):
         ("2 3 7", {}, [1, 2], (2, 3)),
         ("2 0 7", {}, [2, 0], (3, 1)),
         ("2 3 7", {"index_base": 0}, [2, 3], (3, 4)),
+        ("2 3 7", {"index_base": np.uint64(1)}, [1, 2], (2, 3)),
         ("2 3 7", {"shape": (5, 5)}, [1, 2], (5, 5)),
         ("sptensor indices-start-at-zero\n2\n5 5\n1\n2 3 7", {}, [2, 3], (5, 5)),
         ("sptensor indices-start-at-zero\n2\n5 5\n1\n2 3 7", {"index_base": 1}, [1, 2], (5, 5)),

@@ -90,7 +90,8 @@ def read_tensor(
     array([[0.5, 0. , 0. ],
            [0. , 0. , 4. ]])
     """
-    if index_base is not None and checks.integer(index_base, "index_base") not in (0, 1):
+    index_base = None if index_base is None else checks.integer(index_base, "index_base")
+    if index_base not in (0, 1, None):
         raise ValueError(f"index_base must be 0, 1 or None, not {index_base}")
     checks.choice(mapped, "mapped", (True, False))
     lengths = None if shape is None else checks.shape(shape, least=1)
