@@ -29,6 +29,12 @@ with atheris.instrument_imports(include=["fastcpd"], exclude=UNWATCHED):
 SPARE_BYTES = 1 << 29  # a larger allocation is a MemoryError, and so a fault
 
 
+def limit_memory() -> None:
+    """Relative to what is in use, which grows as the search goes on."""
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_BYTES, resource.RLIM_INFINITY))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("target", choices=TARGETS)
@@ -42,8 +48,6 @@ def main() -> None:
     for seed in corpus.glob("seed*"):  # this compiles the kernels, too
         assert check(seed), f"{seed} is refused"
 
-    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_BYTES, resource.RLIM_INFINITY))
     started, counts, faults = time.process_time(), {"inputs": 0, "accepted": 0}, set()
     seeds = [seed.read_bytes() for seed in corpus.glob("seed*")]
     accepted = seeds * 10
@@ -55,6 +59,7 @@ def main() -> None:
 
     def try_input(data: bytes) -> None:
         path.write_bytes(data)
+        limit_memory()
         counts["inputs"] += 1
         try:
             if check(path):
@@ -71,7 +76,8 @@ def main() -> None:
             os._exit(bool(faults))
 
     # libFuzzer's own limits count wall time, so the targets watch for hangs.
-    flags = ["-timeout=100000", "-report_slow_units=100000", "-max_len=65536", f"-artifact_prefix={options.folder}/"]
+    flags = ["-timeout=100000", "-report_slow_units=100000", "-rss_limit_mb=0"]
+    flags += ["-max_len=65536", f"-artifact_prefix={options.folder}/"]
     atheris.Setup([sys.argv[0], str(corpus), *flags], try_input, custom_mutator=mutate)
     atheris.Fuzz()
 
