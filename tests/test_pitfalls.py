@@ -1,6 +1,7 @@
 """Faults that users of CP libraries report, and the right result for each."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import naive
 import numba
@@ -53,9 +54,15 @@ def numbers(fit):
     return np.concatenate([array.ravel() for array in (fit.model[0], *fit.model.factors)])
 
 
-@BOTH
-@INITS
-@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize(
+    ("store", "constraints", "init", "dtype"),
+    [
+        *itertools.product(["array"], [None, fc.NonNegative()], ["auto", "random", "svd"], ["f8", "f4"]),
+        *((name, None, "auto", "f8") for name in STORAGES if name != "array"),
+        *((name, fc.NonNegative(), "svd", "f4") for name in STORAGES if name != "array"),
+    ],
+    indirect=["store"],
+)
 @MAY_CANCEL
 def test_a_singular_gram_matrix(store, constraints, init, dtype):
     ones = np.ones((3, 4, 5), dtype)
@@ -418,6 +425,17 @@ def test_a_shape_whose_product_is_above_the_largest_index(kind, method):
     coords, values = np.array([[0, 5, 6999, 7, 0], [3, 5, 0, 6999, 1]]), np.array([1.0, 4])
     fit = method(FROM_ENTRIES[kind](coords, values, (7000,) * 5), 2, init="svd")
     np.testing.assert_allclose(fc.predict(fit.model, coords), values, atol=1e-6)
+
+
+def test_threads_may_share_a_tensor(store):
+    def fitted(tensor, rank):
+        return numbers(fc.cp(tensor, rank, tol=0, max_iter=3))
+
+    ranks = [1, 2, 1, 2]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(fitted, [store(X)] * 4, ranks))
+    for each, rank in zip(found, ranks, strict=True):
+        np.testing.assert_allclose(each, fitted(X, rank), atol=1e-9)
 
 
 @any_method

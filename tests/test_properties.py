@@ -16,7 +16,7 @@ from fastcpd.tensors import blocks
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-# Modules, warnings, aliases of types, and records that check nothing. `warmup` has no arguments.
+# Modules, warnings, aliases of types, and records that check nothing. test_processes.py covers `warmup`.
 TAKE_NO_INPUT = {
     "compat", "kernels", "plot", "solvers", "warmup", "CPModel", "TuckerModel", "CPResult", "TuckerResult",
     "ConvergenceWarning", "DegeneracyWarning", "UnobservedWarning", "WeakEvidenceWarning",
