@@ -586,6 +586,9 @@ def _sweeping(s):
 @covers("solvers.sweep", _sweeping, _twice(solvers.sweep))
 @covers("solvers.extrapolate", _sweeping, _twice(solvers.extrapolate))
 @covers(
+    "solvers.leap", lambda s: {"problem": s.problem, "update": s.update, "tol": 0.25, "scene": s}, _twice(solvers.leap)
+)
+@covers(
     "solvers.rebalance",
     lambda s: {"problem": s.problem, "step": solvers.sweep(s.problem, s.update), "scene": s},
     _twice(solvers.rebalance),
