@@ -98,3 +98,21 @@ def test_the_longest_mode():
     tensor = fc.COO([[2**63 - 2, 1]], [3])
     assert fc.unfold(tensor, 1).coords.tolist() == [[1, 2**63 - 2]]
     assert fc.mode_dot(tensor, [1, 2], 1).values.tolist() == [6]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda huge: fc.outer([huge[:, 0]] * 2),
+        lambda huge: fc.kron([huge] * 2),
+        lambda huge: fc.khatri_rao([huge] * 2),
+        lambda huge: fc.NonNegative(range(len(huge))),
+    ],
+)
+def test_lazy_input_is_refused_before_it_is_converted(call):
+    with pytest.raises(ValueError, match=r"needs .* but this machine has"):
+        call(np.broadcast_to(np.uint8(1), (10**13, 1)))
+
+
+def test_a_kronecker_product_of_thousands_of_numbers():
+    assert fc.kron([[[-1.0]]] * 5001).tolist() == [[-1]]

@@ -1,7 +1,7 @@
 """Outer, Kronecker and Khatri-Rao products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,19 @@ from fastcpd.kernels import kronecker
 from fastcpd.output import write_result
 
 
+def _product(
+    kernel: Callable[..., Any], matrices: list[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, out: Any
+) -> np.ndarray:
+    """The inputs are converted only once the result is known to fit."""
+
+    def fill(result: np.ndarray) -> None:
+        kernel([matrix.astype(dtype, copy=False) for matrix in matrices], result)
+
+    return write_result(out, shape, dtype, matrices, fill)
+
+
 def _kron(matrices: list[np.ndarray], shape: tuple[int, ...], out: Any) -> np.ndarray:
-    dtype = checks.working_dtype(*matrices)
-    converted = [matrix.astype(dtype, copy=False) for matrix in matrices]
-    return write_result(out, shape, dtype, matrices, lambda result: kronecker.kron(converted, result))
+    return _product(kronecker.kron, matrices, shape, checks.working_dtype(*matrices), out)
 
 
 def outer(vectors: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.ndarray:
@@ -72,9 +81,7 @@ def _khatri_rao(matrices: list[np.ndarray], name: str, weights: Any, out: Any) -
     rank, dtype = checks.shared_rank(matrices, name), checks.working_dtype(*matrices)
     if weights is not None:
         matrices = [checks.weight_vector(weights, rank)[None], *matrices]
-    matrices = [matrix.astype(dtype, copy=False) for matrix in matrices]
-    shape = math.prod(map(len, matrices)), rank
-    return write_result(out, shape, dtype, matrices, lambda result: factor_kernels.khatri_rao(matrices, result))
+    return _product(factor_kernels.khatri_rao, matrices, (math.prod(map(len, matrices)), rank), dtype, out)
 
 
 def khatri_rao(

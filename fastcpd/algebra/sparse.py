@@ -29,7 +29,8 @@ def unfold(tensor: COO, mode: int, others: Sequence[int], out: Any) -> COO:
     width = math.prod(tensor.shape[other] for other in others)
     if width > checks.LONGEST_MODE:
         raise ValueError(f"the unfolding would have {width:,} columns, which is more than an index can count")
-    rows, columns = tensor._indices[mode], np.zeros(tensor.nnz, index_dtype(width + 1))
+    rows = tensor._indices[mode]
+    columns: np.ndarray = np.zeros(tensor.nnz, index_dtype(width + 1))
     for other in others:
         columns *= tensor.shape[other]
         columns += tensor._indices[other]

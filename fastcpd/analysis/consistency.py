@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.algebra.contractions import multi_mode_dot
 from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import identity_tensor
 from fastcpd.analysis.matching import cp_model, unit_columns
@@ -14,7 +13,7 @@ from fastcpd.fitting.alignment import check_shape, fitted_data
 from fastcpd.fitting.results import Result
 from fastcpd.solvers.contraction_tree import sparse_columns
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import model_tiles
+from fastcpd.tensors.dense import Dense, gaps_filled, model_tiles
 from fastcpd.tensors.intake import take_in
 from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.parts import sum_of_parts
@@ -26,12 +25,13 @@ _DEPENDENT = 1e-14  # singular values below this share of the largest are roundi
 
 
 def _dense_core(tensor: np.ndarray, factors: Matrices, duals: Matrices) -> np.ndarray:
-    """A box at a time, each with its gaps filled."""
-    core = np.zeros([factors[0].shape[1]] * len(factors))
-    for tile, filled in model_tiles(factors):
-        values = tensor[tile]
-        np.copyto(filled, values, where=values == values)
-        core += multi_mode_dot(filled, [dual[rows] for dual, rows in zip(duals, tile, strict=True)], transpose=True)
+    """Only where a gap makes the plain product NaN is it taken a box at a time, each with its gaps filled."""
+    core = Dense(tensor, checks.FLOAT64).projected(duals)
+    if np.isnan(core).any():
+        core = np.zeros(core.shape)
+        for tile, model in model_tiles(factors):
+            rows = [dual[some] for dual, some in zip(duals, tile, strict=True)]
+            core += Dense(gaps_filled(tensor[tile], model), checks.FLOAT64).projected(rows)
     return core
 
 
@@ -54,8 +54,9 @@ def _sparse_core(tensor: COO, stored: bool, factors: Matrices, duals: Matrices) 
     return core
 
 
+@np.errstate(invalid="ignore", over="ignore")  # infinite data is refused afterwards
 def _core_of(data: Observations, both: Matrices) -> np.ndarray:
-    factors, duals = ([np.ascontiguousarray(np.hsplit(rows, 2)[half]) for rows in both] for half in (0, 1))
+    factors, duals = ([np.ascontiguousarray(rows[:, half]) for rows in both] for half in (0, 1))
     if isinstance(data.tensor, COO):
         return _sparse_core(data.tensor, data.stored, factors, duals)
     return _dense_core(data.tensor, factors, duals)
@@ -64,8 +65,10 @@ def _core_of(data: Observations, both: Matrices) -> np.ndarray:
 def _least_squares_core(data: Observations, factors: Matrices) -> np.ndarray:
     """The filled tensor times each factor's pseudo-inverse, the transpose of its dual. It is a sum over chunks."""
     duals = [np.linalg.pinv(factor, rtol=_DEPENDENT).T for factor in factors]
-    refuse_infinity(data.storage(checks.FLOAT64))
-    return sum_of_parts(data, _core_of, [np.hstack(pair) for pair in zip(factors, duals, strict=True)])
+    core = sum_of_parts(data, _core_of, [np.stack(pair).swapaxes(0, 1) for pair in zip(factors, duals, strict=True)])
+    if not np.isfinite(core).all():
+        refuse_infinity(data.storage(checks.FLOAT64))
+    return core
 
 
 def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:

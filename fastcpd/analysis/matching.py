@@ -39,10 +39,11 @@ def cp_model(model: Any, name: str) -> CPModel:
 
 def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The columns at norm 1, or 0, and their norms. No square overflows."""
-    peaks = np.abs(factor).max(axis=0)
-    factor = factor / np.where(peaks > 0, peaks, 1)
-    norms = np.linalg.norm(factor, axis=0)
-    return factor * reciprocal(norms), norms * peaks
+    columns = np.ascontiguousarray(factor.T)  # NumPy is slow along short rows
+    peaks = np.abs(columns).max(axis=1)
+    columns = columns / np.where(peaks > 0, peaks, 1)[:, None]
+    norms = np.linalg.norm(columns, axis=1)
+    return (columns * reciprocal(norms)[:, None]).T, norms * peaks
 
 
 def cosine_products(first: list[np.ndarray], second: list[np.ndarray]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ class Constraint:
     def __post_init__(self) -> None:
         if self.columns is not None:
             columns: Any = self.columns if np.iterable(self.columns) else [self.columns]
+            checks.fits_in_memory(40 * operator.length_hint(columns), "columns")
             self._set(columns=tuple(checks.integer(column, "columns") for column in columns))
         self._check()
 

@@ -12,7 +12,7 @@ from fastcpd.fitting.results import Result, any_fit
 from fastcpd.models import CPModel, TuckerModel, is_long_identity
 from fastcpd.output import write_result
 from fastcpd.tensors.coo import COO, is_data_array, to_pydata
-from fastcpd.tensors.dense import model_tiles
+from fastcpd.tensors.dense import gaps_filled, model_tiles
 from fastcpd.tensors.labels import with_labels
 from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.parts import joined_parts
@@ -44,7 +44,7 @@ def _filled(kind: Any, first: np.ndarray, data: Observations, factors: Any, out:
 
     def fill(result: np.ndarray) -> np.ndarray:
         for tile, values in model_tiles(summands(kind(first, factors))):
-            result[tile] = np.where(np.isnan(known[tile]), values, known[tile])
+            gaps_filled(known[tile], values, result[tile])
         return result
 
     if out is None and known is not given:

@@ -1,6 +1,7 @@
 """The Kronecker product, of which the outer product is the case of single rows."""
 
-import math
+import itertools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,9 +40,12 @@ def kron(matrices: Sequence[np.ndarray], out: np.ndarray | None = None) -> np.nd
     """The product of matrices of one dtype. `out` is C-contiguous, of any shape."""
     if len(matrices) == 1 and out is None:
         return matrices[0]
-    sizes = [matrix.size for matrix in matrices]
+    before = [1, *itertools.accumulate([matrix.size for matrix in matrices], operator.mul)]
     # Halves of like size keep the intermediates small and the runs long.
-    split = min(range(1, len(sizes)), key=lambda at: math.prod(sizes[:at]) * 2 + math.prod(sizes[at:]), default=0)
+    costs = [
+        (2 * before[at] + before[-1] // before[at], abs(2 * at - len(matrices)), at) for at in range(1, len(matrices))
+    ]
+    split = min(costs)[-1] if costs else 0
     a, b = kron(matrices[:split] or [np.ones((1, 1), matrices[0].dtype)]), kron(matrices[split:])
     if out is None:
         out = np.empty((len(a) * len(b), a.shape[1] * b.shape[1]), a.dtype)

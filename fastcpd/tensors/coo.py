@@ -111,8 +111,8 @@ class COO:
         """
         array = checks.real_array(x, "x", min_ndim=1)
         check_indexable(array.ndim, "x")
-        indices = np.nonzero(array)
-        return cls(np.transpose(indices), array[indices], array.shape)
+        indices = np.unravel_index(np.flatnonzero(array != 0), array.shape)  # several times faster than `nonzero`
+        return cls._of_sorted(indices, array[indices].astype(checks.working_dtype(array), copy=False), array.shape)
 
     @classmethod
     def from_frame(cls, frame: Any, modes: Sequence[Hashable], values: Hashable | None = None) -> "COO":

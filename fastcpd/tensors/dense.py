@@ -43,7 +43,7 @@ class Dense:
         if array.size <= (4 if reading == FILLED else 1) * _SMALL:
             array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
             if reading != AS_IS:
-                array, reading = _zero_filled(array) if reading == FILLED else (array == array).astype(dtype), AS_IS
+                array, reading = gaps_filled(array, 0) if reading == FILLED else (array == array).astype(dtype), AS_IS
         self.by_axis = operator.itemgetter(*self.modes)  # puts factors in the order of the axes
         self.axis_lengths = array.shape
         self.source = Source.of(array, dtype, scale, reading)
@@ -120,7 +120,7 @@ class Dense:
         sums, axis, array = np.zeros(self.shape[mode]), self.modes.index(mode), self.array.transpose(self.modes)
         for tile, model in model_tiles(self.by_axis(factors)):
             model -= array[tile] if self.scale == 1 else np.multiply(array[tile], self.scale, dtype=model.dtype)
-            misses = model if self.complete else _zero_filled(model)
+            misses = model if self.complete else gaps_filled(model, 0)
             misses = misses.reshape(math.prod(model.shape[:axis]), model.shape[axis], -1)
             sums[tile[axis]] += np.einsum("lir,lir->i", misses, misses)
         return sums
@@ -142,11 +142,10 @@ class Dense:
         return product
 
 
-def _zero_filled(array: np.ndarray) -> np.ndarray:
-    """A copy with 0 for NaN. Among random gaps, `np.where` spends its time on mispredicted branches."""
-    filled = np.fmax(array, 0)
-    filled += np.fmin(array, 0)
-    return filled
+def gaps_filled(array: np.ndarray, values: Any, out: np.ndarray | None = None) -> np.ndarray:
+    """`array` with `values` for NaN. Among random gaps, `np.where` spends its time on mispredicted branches."""
+    raised = np.fmax(array, values)
+    return np.fmin(raised, array, out=raised if out is None else out)
 
 
 def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
