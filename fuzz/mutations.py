@@ -63,8 +63,10 @@ def _npy(data: bytes, rng: Random) -> bytes:
         header |= rng.choice([{"shape": tuple(shape)}, {"descr": rng.choice(DTYPES + VALUES)}, {"fortran_order": True}])
         np.lib.format.write_array_header_1_0(file, header)
         file.write(rng.choice([array.tobytes(), b""]))
-    elif rng.random() < 0.5:
-        np.save(file, rng.choice([array.astype, array.view])(rng.choice(DTYPES)))
+    elif rng.random() < 0.5 or array.dtype.kind in "mM":
+        dtype = rng.choice(DTYPES)
+        # NumPy divides by zero if it converts times to or from steps of 0.
+        np.save(file, (array.view if "8[0" in f"{array.dtype.str}{dtype}" else array.astype)(dtype))
     else:
         array.flat[rng.randrange(array.size)] = rng.choice([*NUMBERS, np.inf])
         np.save(file, rng.choice([array, array, array.T, array[:0], array[1:], array[None], array[0], array[..., :0]]))

@@ -196,6 +196,7 @@ def labelled(*items):
         ("setting", {"constraints": []}, "its constraints do not suit"),
         ("setting", labelled({"tuple": {"array": "vast"}}), "is not a value that this release reads"),
         ("setting", labelled({"scalar": ["<U1", {"bytes": ["ffffffff"]}]}), "other than Unicode"),
+        ("setting", labelled({"scalar": [",f4", {"bytes": ["00"]}]}), "',f4' is not a dtype"),
         ("setting", labelled({"datetime": ["2020-01-01T00:00+00:00", "Europe"]}), "time zone 'Europe' is not known"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -103,12 +103,19 @@ def _in_zone(moment: Any, zone: str | None) -> Any:
         raise ValueError(f"its time zone {zone[:60]!r} is not known here; the package tzdata has them all") from None
 
 
+def _scalar(dtype: str, raw: bytes) -> np.generic:
+    try:
+        return check_items(np.frombuffer(raw, dtype))[0]
+    except SyntaxError:  # NumPy parses part of a dtype with commas as Python
+        raise ValueError(f"{dtype!r:.60} is not a dtype") from None
+
+
 def _pandas() -> Any:
     return optional("pandas", "xarray", "a file with pandas' labels")
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
-    "scalar": lambda dtype, raw: check_items(np.frombuffer(raw, dtype))[0],
+    "scalar": _scalar,
     "objects": lambda *items: np.fromiter(items, object, len(items)),
     "strings": lambda *items: np.array(items, np.dtypes.StringDType()),
     "strings with gaps": lambda gap, *items: np.array(items, np.dtypes.StringDType(na_object=gap)),
