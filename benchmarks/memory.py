@@ -24,7 +24,7 @@ def measure(label):
     case = load(label)
     if "nan" in label:
         case.tensor[case.tensor < 0.3] = np.nan
-    options = {"constraints": fc.NonNegative() if case.nonnegative else None, "tol": 0, "progress": False}
+    options = {"constraints": fc.NonNegative() if case.nonnegative else None, "progress": False}
     init = "svd" if "svd" in label else "auto"
     extra = beyond_factors(lambda sweeps: fc.cp(case.tensor, case.rank, max_iter=sweeps, init=init, **options))
     return {"tensor MB": case.tensor.nbytes / 1e6, "extra": extra / case.tensor.nbytes}

@@ -1,4 +1,4 @@
-"""Every public call, through each way in, on drawn inputs, beside its fastest peer.
+"""The public calls, through each way in, on drawn inputs, beside its fastest peer.
 
 `FASTCPD_BENCH_SEED` draws other inputs.
 """
@@ -79,9 +79,10 @@ def calls(label):
 def measure(label):
     ours, peers = calls(label)
     theirs = {}
-    if "tiny" not in label:
-        settle()
+    pause = (lambda: None) if "tiny" in label else settle  # the peers share BLAS's threads, so need none between them
+    pause()
     seconds = best(ours, brief=True)
+    pause()
     for name, call in peers.items():
         with contextlib.suppress(np.linalg.LinAlgError):  # the peers give up on a singular Gram matrix
             theirs[name] = best(call, brief=True)

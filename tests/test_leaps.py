@@ -118,8 +118,9 @@ def test_a_fixed_number_of_sweeps_has_no_leaps(tensor, landings):
     assert not landings.called
 
 
-def test_leaps_copy_little(landings):
-    array = fc.to_tensor((None, [np.random.default_rng(n).random((n, 16)) for n in (234, 235, 236)]))
-    peak, _ = peak_bytes(lambda: fc.cp(array, 16, callback=lambda state: state.n_iter == 3))
+@pytest.mark.parametrize(("shape", "rank"), [((234, 235, 236), 24), ((60, 61, 62, 63), 10)])
+def test_leaps_copy_little(shape, rank, landings):
+    array = fc.to_tensor((None, [np.random.default_rng(n).random((n, rank)) for n in shape]))
+    peak, _ = peak_bytes(lambda: fc.cp(array, rank, callback=lambda state: state.n_iter == 3))
     assert landings.called
     assert peak < array.nbytes / 4

@@ -54,3 +54,11 @@ def test_out_may_be_an_input():
     factors = [matrix.copy() for _ in range(3)]
     expected = fc.mttkrp(tensor, factors, 0)
     assert_close(fc.mttkrp(tensor, factors, 0, out=factors[1]), expected)
+
+
+def test_out_may_overlap_the_matrix_of_a_product_along_long_rows():
+    rng = np.random.default_rng(0)
+    tensor, out = rng.random((12, 40_000)), rng.random((12, 40_000))
+    matrix = out.ravel()[:144].reshape(12, 12)
+    expected = matrix @ tensor
+    np.testing.assert_allclose(fc.mode_dot(tensor, matrix, 0, out=out), expected, rtol=1e-14)

@@ -41,7 +41,8 @@ def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: n
     axes = None if tensor.flags.c_contiguous else dense.modes
     if matrix.ndim == 1:
         matrix, axes = matrix[None], axes and [other - (other > mode) for other in axes if other != mode]
-    return write_result(out, shape, dtype, [tensor], lambda result: dense.mode_product(matrix, mode, result), axes)
+    inputs = tensor, matrix
+    return write_result(out, shape, dtype, inputs, lambda result: dense.mode_product(matrix, mode, result), axes)
 
 
 def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | None = None) -> Any:

@@ -38,7 +38,7 @@ def _affordable_sweeps(problem: Problem) -> int:
     size, entries = math.prod(shape), sum(shape) * rank
     core = math.prod(2 * rank if _is_compressed(length, rank) else length for length in shape)
     room = max(_ROOM, size * problem.data.tensor.dtype.itemsize // 16)
-    if any(problem.constraints.groups) or core > _LARGEST_CORE or 8 * (core + 16 * entries) > room:
+    if any(problem.constraints.groups) or core > _LARGEST_CORE or 8 * (3 * core + 16 * entries) > room:
         return 0
     whole = 1.75 * size * max(rank, 10) + entries * (150 + 12 * rank) + 1.5e6 * len(shape)
     saving = whole / (1.75 * core * max(rank, 10) + entries * (150 + 24 * rank) + 2.2e6 * len(shape))

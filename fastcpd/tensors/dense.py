@@ -93,7 +93,7 @@ class Dense:
         length, width = bases[modes[0]].shape
         first_product = self.array.size // length * width * self.dtype.itemsize
         cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))
-        slabs = min(math.ceil(first_product / max(_ROOM, self.array.nbytes / 16)), self.shape[cut])
+        slabs = min(math.ceil(first_product / max(_ROOM, self.array.nbytes / 32)), self.shape[cut])
 
         def product(tensor: Dense, matrices: Bases) -> np.ndarray:
             for mode in modes:
@@ -102,6 +102,7 @@ class Dense:
 
         if slabs == 1 or len(modes) == 1:
             return product(self, bases)
+        modes.sort(key=lambda mode: mode == cut)  # a slab's few rows would grow
         out = np.zeros([n if b is None else b.shape[1] for n, b in zip(self.shape, bases, strict=True)], self.dtype)
         for rows in ranges(self.shape[cut], -(-self.shape[cut] // slabs)):
             box = (*[slice(None)] * cut, rows)
