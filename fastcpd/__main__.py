@@ -14,7 +14,7 @@ from fastcpd.io.paths import writable_target
 from fastcpd.runtime.clock import on_first_compile, stopwatch
 from fastcpd.tensors.coo import as_tensor
 from fastcpd.tensors.intake import as_blocks, complete_storage
-from fastcpd.tensors.storage import count_cells
+from fastcpd.tensors.scans import count_cells
 
 _PLANTED_SHAPE, _PLANTED_RANK, _PLANTED_NOISE = (40, 30, 20), 3, 0.01
 

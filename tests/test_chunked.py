@@ -21,7 +21,7 @@ from fastcpd.runtime import threads
 from fastcpd.tensors import blocks, chunk, chunked, dask_blocks
 from fastcpd.tensors.intake import take_in
 from fastcpd.tensors.layouts import Layouts
-from fastcpd.tensors.storage import positive_cells
+from fastcpd.tensors.scans import positive_cells
 
 SHAPE, CHUNKS = (13, 11, 9), ((5, 0, 1, 7), (11,), (2, 7))
 RNG = np.random.default_rng(0)

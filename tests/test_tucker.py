@@ -10,7 +10,7 @@ from objectives import stored, with_gaps
 from support import as_if_large, draw_array, floats, generators, layouts, part_counts, peak_bytes, planted, shapes
 
 import fastcpd as fc
-from fastcpd.solvers import tucker_models
+from fastcpd.solvers import tucker_starts
 
 
 def low_rank(shape, ranks, noise=0.0, decay=1.0):
@@ -60,7 +60,7 @@ def test_any_fit_is_orthonormal_and_reports_its_true_error(shape, layout, dtype,
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, fc.COO.from_dense])
 @pytest.mark.parametrize("sketched", [False, True])
 def test_exact_data_is_fitted_exactly(monkeypatch, sketched, form, decay, shape):
-    monkeypatch.setattr(tucker_models, "_AFFORDABLE", 0 if sketched else 1e9)
+    monkeypatch.setattr(tucker_starts, "_AFFORDABLE", 0 if sketched else 1e9)
     tensor = low_rank(shape, (6, 3, 5), decay=decay)
     fit = fc.tucker(form(tensor), (6, 3, 5))
     assert fit.converged
@@ -70,7 +70,7 @@ def test_exact_data_is_fitted_exactly(monkeypatch, sketched, form, decay, shape)
 def test_a_sketched_start_is_as_good(monkeypatch):
     tensor = low_rank((60, 50, 40), (4, 4, 4), noise=0.5)
     exact = fc.tucker(tensor, 4, max_iter=0).rel_error
-    monkeypatch.setattr(tucker_models, "_AFFORDABLE", 1e6)
+    monkeypatch.setattr(tucker_starts, "_AFFORDABLE", 1e6)
     assert fc.tucker(tensor, 4, max_iter=0).rel_error < 1.01 * exact
 
 

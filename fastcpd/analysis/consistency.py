@@ -11,14 +11,15 @@ from fastcpd.algebra.products import identity_tensor
 from fastcpd.analysis.matching import cp_model, unit_columns
 from fastcpd.fitting.alignment import check_shape, fitted_data
 from fastcpd.fitting.results import Result
-from fastcpd.solvers.contraction_tree import sparse_columns
+from fastcpd.solvers.sparse_products import sparse_columns
+from fastcpd.tensors.boxes import model_tiles
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import Dense, gaps_filled, model_tiles
+from fastcpd.tensors.dense import Dense, gaps_filled
 from fastcpd.tensors.intake import take_in
 from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.parts import sum_of_parts
+from fastcpd.tensors.scans import refuse_infinity
 from fastcpd.tensors.sparse import Sparse
-from fastcpd.tensors.storage import refuse_infinity
 
 Matrices = list[np.ndarray]
 _DEPENDENT = 1e-14  # singular values below this share of the largest are rounding

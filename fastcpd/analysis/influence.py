@@ -12,7 +12,7 @@ from fastcpd.fitting.alignment import fitted_data
 from fastcpd.fitting.imputation import summands
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.models import CPModel
-from fastcpd.tensors.storage import in_safe_units
+from fastcpd.tensors.scans import in_safe_units
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,8 +11,9 @@ from fastcpd.fitting.alignment import fitted_data
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.models import CPModel, TuckerModel, is_long_identity
 from fastcpd.output import write_result
+from fastcpd.tensors.boxes import model_tiles
 from fastcpd.tensors.coo import COO, is_data_array, to_pydata
-from fastcpd.tensors.dense import gaps_filled, model_tiles
+from fastcpd.tensors.dense import gaps_filled
 from fastcpd.tensors.labels import with_labels
 from fastcpd.tensors.observations import Observations
 from fastcpd.tensors.parts import joined_parts

@@ -13,7 +13,8 @@ from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.clock import stopwatch
 from fastcpd.solvers.hooi import tucker_step
 from fastcpd.solvers.tucker import Tucker
-from fastcpd.solvers.tucker_models import appraise_tucker, initial_tucker, to_tucker
+from fastcpd.solvers.tucker_models import appraise_tucker, to_tucker
+from fastcpd.solvers.tucker_starts import initial_tucker
 
 
 def tucker(

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fastcpd.models import CPModel
+from fastcpd.tensors.boxes import slabs
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import slabs
 
 _CHUNK = 1 << 16
 

@@ -15,12 +15,13 @@ from fastcpd.solvers.stopping import after_sweeps
 from fastcpd.solvers.sweeps import extrapolate
 from fastcpd.solvers.updates import block_update
 from fastcpd.tensors.compressed import Compressed
+from fastcpd.tensors.dense import ROOM
 
 Pace = tuple[float, float]
 
 _SAVING = 3  # how many times cheaper a compressed sweep must be
 _PRICE = 10  # of a leap, in sweeps that have not yet gathered momentum
-_MOST_SWEEPS, _LARGEST_CORE, _ROOM = 100, 1 << 21, 4 << 20
+_MOST_SWEEPS, _LARGEST_CORE = 100, 1 << 21
 
 
 def _is_compressed(length: int, rank: int) -> bool:
@@ -37,7 +38,7 @@ def _affordable_sweeps(problem: Problem) -> int:
     shape, rank = problem.shape, problem.rank
     size, entries = math.prod(shape), sum(shape) * rank
     core = math.prod(2 * rank if _is_compressed(length, rank) else length for length in shape)
-    room = max(_ROOM, size * problem.data.tensor.dtype.itemsize // 16)
+    room = max(ROOM, size * problem.data.tensor.dtype.itemsize // 16)
     if any(problem.constraints.groups) or core > _LARGEST_CORE or 8 * (3 * core + 16 * entries) > room:
         return 0
     whole = 1.75 * size * max(rank, 10) + entries * (150 + 12 * rank) + 1.5e6 * len(shape)

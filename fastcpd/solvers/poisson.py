@@ -18,7 +18,8 @@ from fastcpd.kernels.terms import HELD
 from fastcpd.solvers.problem import ModeSolver, Problem, joined
 from fastcpd.solvers.state import Factors, State
 from fastcpd.tensors.chunked import counts_of
-from fastcpd.tensors.storage import Incomplete, count_cells
+from fastcpd.tensors.scans import count_cells
+from fastcpd.tensors.storage import Incomplete
 from fastcpd.tensors.weighted import full_exposure
 
 _KEPT = 0.45

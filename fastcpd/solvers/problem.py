@@ -17,7 +17,7 @@ from fastcpd.solvers.coupled import projection
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import Factors, State, seal, sealed
 from fastcpd.tensors.intake import take_in
-from fastcpd.tensors.storage import in_safe_units
+from fastcpd.tensors.scans import in_safe_units
 
 
 class ModeSolver(NamedTuple):

@@ -9,7 +9,8 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import BlockStep, Factors, State, seal
-from fastcpd.tensors.storage import Cells, positive_cells
+from fastcpd.tensors.scans import positive_cells
+from fastcpd.tensors.storage import Cells
 
 _TARGETS = 1024
 

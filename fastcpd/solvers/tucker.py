@@ -14,12 +14,13 @@ from fastcpd.algebra.evaluation import model_at
 from fastcpd.solvers.contraction_tree import ContractionTree, as_dense, times
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import State
+from fastcpd.tensors.boxes import box_steps, tiles
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import Bases, Dense, box_steps, tiles
+from fastcpd.tensors.dense import Bases, Dense
 from fastcpd.tensors.intake import is_dask
 from fastcpd.tensors.observations import observe
+from fastcpd.tensors.scans import in_safe_units
 from fastcpd.tensors.sparse import Sparse
-from fastcpd.tensors.storage import in_safe_units
 
 
 def _checked_ranks(ranks: Any, shape: tuple[int, ...]) -> list[Any]:
@@ -77,6 +78,11 @@ class Tucker(Objective):
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:
         return [mode for mode, rank in enumerate(self.ranks) if rank] if modes is None else list(modes)
+
+    def best_core(self, bases: Bases) -> np.ndarray:
+        """For the data with zeros in its gaps."""
+        mode = max(self.modes(None), key=lambda mode: self.ranks[mode] / self.shape[mode])  # shrinks least
+        return self.tree.all_but(bases, mode).shrunk(mode, bases[mode])
 
     def _dense_misses(self, array: np.ndarray, state: State) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
         """X - model, a box at a time, with 0 in missing cells."""

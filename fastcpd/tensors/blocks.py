@@ -11,9 +11,9 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.output import write_result
+from fastcpd.tensors.boxes import box_steps, ranges
 from fastcpd.tensors.chunk import Box, Chunk, Memo, Reading
 from fastcpd.tensors.coo import has_sparse_chunks
-from fastcpd.tensors.dense import box_steps, ranges
 from fastcpd.tensors.gaps import Gaps
 
 Place = tuple[int, ...]  # of a block in the grid

@@ -7,8 +7,9 @@ import numpy as np
 from fastcpd.kernels.sparse_rows import COUNTS, model_at_cells
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.row_grams import ListedGrams
+from fastcpd.tensors.scans import cells_where, refuse_cells
 from fastcpd.tensors.sparse import Sparse
-from fastcpd.tensors.storage import Local, Storage, cells_where, refuse_cells
+from fastcpd.tensors.storage import Local, Storage
 
 
 def refuse_negative(tensor: Storage) -> None:

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +12,16 @@ import numpy as np
 from fastcpd.kernels import mttkrp as mttkrp_kernels
 from fastcpd.kernels.mode_product import mode_product
 from fastcpd.kernels.norm import squared_norm
-from fastcpd.kernels.reconstruct import reconstruct, squared_residual
+from fastcpd.kernels.reconstruct import squared_residual
 from fastcpd.kernels.runs import best_fused_run
 from fastcpd.kernels.source import AS_IS, FILLED, Source
+from fastcpd.tensors.boxes import model_tiles, ranges, slabs
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.tree import DimensionTree, WithUnitMode
 
 Bases = Sequence[Any]  # a matrix with a row for each index of a mode, or None for a mode that is left whole
 
-_ROOM = 4 << 20  # bytes of an intermediate result that are never too many
+ROOM = 4 << 20  # bytes of an intermediate result that are never too many
 _SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernels for one more dtype
 
 
@@ -93,7 +93,7 @@ class Dense:
         length, width = bases[modes[0]].shape
         first_product = self.array.size // length * width * self.dtype.itemsize
         cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))
-        slabs = min(math.ceil(first_product / max(_ROOM, self.array.nbytes / 32)), self.shape[cut])
+        slabs = min(math.ceil(first_product / max(ROOM, self.array.nbytes / 32)), self.shape[cut])
 
         def product(tensor: Dense, matrices: Bases) -> np.ndarray:
             for mode in modes:
@@ -147,38 +147,3 @@ def gaps_filled(array: np.ndarray, values: Any, out: np.ndarray | None = None) -
     """`array` with `values` for NaN. Among random gaps, `np.where` spends its time on mispredicted branches."""
     raised = np.fmax(array, values)
     return np.fmin(raised, array, out=raised if out is None else out)
-
-
-def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    """Boxes of at most those lengths that cover a shape."""
-    return itertools.product(*map(ranges, shape, steps))
-
-
-def ranges(length: int, step: int) -> list[slice]:
-    """Ranges of at most `step` indices that cover a mode."""
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
-
-
-def box_steps(shape: Sequence[int], size: int) -> list[int]:
-    """The lengths of boxes that are unbroken in C order and hold at most `size` cells."""
-    return [max(1, size // math.prod(shape[mode + 1 :])) for mode in range(len(shape))]
-
-
-def model_tiles(factors: Sequence[np.ndarray]) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
-    """A model with unit weights, in boxes small enough for the cache."""
-    shape = [len(factor) for factor in factors]
-    for tile in tiles(shape, box_steps(shape, 1 << 17)):
-        some = [factor[rows] for factor, rows in zip(factors, tile, strict=True)]
-        model = np.empty([len(factor) for factor in some], some[0].dtype)
-        reconstruct(some, model.ravel())
-        yield tile, model
-
-
-def slabs(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Views of at most `size` elements that cover `array` in C order."""
-    step = size // (array.size // len(array))
-    for start in range(0, len(array), step or 1):
-        if step:
-            yield array[start : start + step]
-        else:
-            yield from slabs(array[start], size)

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastcpd.kernels import sparse_rows
 from fastcpd.kernels.symmetric import column_pairs, packed_size, places, triangle
-from fastcpd.tensors.dense import Dense, ranges, tiles
+from fastcpd.tensors.boxes import ranges, tiles
+from fastcpd.tensors.dense import Dense
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.plan import Plan
 

@@ -14,8 +14,9 @@ from fastcpd.tensors.dense import Dense
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.row_grams import DenseGrams, ListedGrams
+from fastcpd.tensors.scans import cells_where, count_cells
 from fastcpd.tensors.sparse import Sparse
-from fastcpd.tensors.storage import RowGrams, cells_where, count_cells
+from fastcpd.tensors.storage import RowGrams
 
 
 def full_exposure(factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
