@@ -119,6 +119,16 @@ def test_labels_come_back_exactly(labels, path):
     assert_same(round_trip(fit, path).labels, fit.labels)
 
 
+def test_the_deepest_label_that_is_saved_also_loads(path):
+    labels = np.array([0], object)
+    for _ in range(37):
+        labels[0] = (labels[0],)
+    assert round_trip(with_labels(labels), path).labels["a"][0] == labels[0]
+    labels[0] = (labels[0],)
+    with pytest.raises(ValueError, match="nested more than"):
+        fc.save(path, with_labels(labels))
+
+
 def clip(column, step):
     return np.maximum(column, 0)
 
@@ -197,6 +207,7 @@ def labelled(*items):
         ("setting", labelled({"tuple": {"array": "vast"}}), "is not a value that this release reads"),
         ("setting", labelled({"scalar": ["<U1", {"bytes": ["ffffffff"]}]}), "other than Unicode"),
         ("setting", labelled({"scalar": [",f4", {"bytes": ["00"]}]}), "',f4' is not a dtype"),
+        ("setting", labelled(json.loads('{"objects": [' * 200 + "]}" * 200)), "nested more than 40 levels"),
         ("setting", labelled({"datetime": ["2020-01-01T00:00+00:00", "Europe"]}), "time zone 'Europe' is not known"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

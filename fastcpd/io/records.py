@@ -15,6 +15,7 @@ from fastcpd import constraints
 from fastcpd.extras import optional
 from fastcpd.io.numpy_reader import check_items
 
+_DEEPEST = 40  # levels of nesting; printing some hundred would overflow the stack
 _CONSTRAINTS = {
     name: kind for name, kind in vars(constraints).items() if isinstance(kind, type) and dataclasses.is_dataclass(kind)
 }
@@ -138,25 +139,31 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def encoded(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _deeper(depth: int) -> int:
+    if depth >= _DEEPEST:
+        raise ValueError(f"a label or name is nested more than {_DEEPEST} levels deep")
+    return depth + 1
+
+
+def encoded(value: Any, arrays: dict[str, np.ndarray], depth: int = 0) -> Any:
     """`value` as strict JSON: itself, a list, or {tag: parts}. Its plain arrays are added to `arrays`."""
     if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
         # NumPy warns of any metadata, even the empty one that its release 2.3 gives times when they are copied deeply.
         arrays[key := f"array_{len(arrays)}"] = value.view(np.lib.format.drop_metadata(value.dtype))
         return {"array": key}
     if isinstance(value, list):
-        return [encoded(item, arrays) for item in value]
+        return [encoded(item, arrays, _deeper(depth)) for item in value]
     is_plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
     if is_plain and not isinstance(value, np.generic):
         return value
     tag, parts = _tagged(value)
-    return {tag: encoded(parts, arrays)}
+    return {tag: encoded(parts, arrays, depth)}
 
 
-def decoded(record: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def decoded(record: Any, arrays: Mapping[str, np.ndarray], depth: int = 0) -> Any:
     """The inverse of `encoded`."""
     if isinstance(record, list):
-        return [decoded(item, arrays) for item in record]
+        return [decoded(item, arrays, _deeper(depth)) for item in record]
     if not isinstance(record, dict):
         return record
     ((tag, parts),) = record.items()
@@ -164,4 +171,4 @@ def decoded(record: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return arrays[parts]
     if tag not in _BUILDERS or not isinstance(parts, list):
         raise ValueError(f"{str(record)[:60]} is not a value that this release reads")
-    return _BUILDERS[tag](*decoded(parts, arrays))
+    return _BUILDERS[tag](*decoded(parts, arrays, depth))
