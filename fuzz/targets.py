@@ -94,7 +94,7 @@ def numpy(path: Path) -> bool:
     if data.startswith(b"\x93NUMPY"):
         array = np.load(io.BytesIO(data))
         assert (tensor.dtype, tensor.shape, tensor.tobytes()) == (array.dtype, array.shape, array.tobytes())
-    elif data.startswith(b"PK"):
+    elif data.startswith(b"PK\x03\x04"):
         arrays = np.load(io.BytesIO(data))
         coords = arrays["coords"].astype(np.int64) - options.get("index_base", 0)
         _assert_same(tensor, fc.COO(coords, arrays["values"], arrays["shape"]))
