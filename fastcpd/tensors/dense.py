@@ -93,18 +93,18 @@ class Dense:
         length, width = bases[modes[0]].shape
         first_product = self.array.size // length * width * self.dtype.itemsize
         cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))
-        slabs = min(math.ceil(first_product / max(ROOM, self.array.nbytes / 32)), self.shape[cut])
+        count = min(math.ceil(first_product / max(ROOM, self.array.nbytes / 32)), self.shape[cut])
 
         def product(tensor: Dense, matrices: Bases) -> np.ndarray:
             for mode in modes:
                 tensor = Dense(tensor.shrunk(mode, matrices[mode]), self.dtype)
             return tensor.array
 
-        if slabs == 1 or len(modes) == 1:
+        if count == 1 or len(modes) == 1:
             return product(self, bases)
         modes.sort(key=lambda mode: mode == cut)  # a slab's few rows would grow
         out = np.zeros([n if b is None else b.shape[1] for n, b in zip(self.shape, bases, strict=True)], self.dtype)
-        for rows in ranges(self.shape[cut], -(-self.shape[cut] // slabs)):
+        for rows in ranges(self.shape[cut], -(-self.shape[cut] // count)):
             box = (*[slice(None)] * cut, rows)
             some = [basis[rows] if mode == cut and basis is not None else basis for mode, basis in enumerate(bases)]
             out[() if cut in modes else box] += product(Dense(self.array[box], self.dtype, self.scale), some)
