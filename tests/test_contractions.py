@@ -1,3 +1,4 @@
+import itertools
 from unittest import mock
 
 import naive
@@ -24,7 +25,8 @@ from support import (
 import fastcpd as fc
 from fastcpd.kernels import mode_product
 from fastcpd.kernels import mttkrp as kernels
-from fastcpd.kernels.runs import all_runs
+from fastcpd.kernels.runs import Run, all_runs
+from fastcpd.kernels.schedule import is_narrow
 from fastcpd.kernels.source import Source
 
 # Each is long enough in some direction to need several blocks, chunks or tasks there.
@@ -148,3 +150,26 @@ def test_multi_mode_dot_shrinks_before_it_grows():
     long = 10**5 * 3
     found = fc.multi_mode_dot(np.ones((1, long)), [np.ones((long, 1)), np.ones((1, long))])
     np.testing.assert_array_equal(found, np.full((long, 1), long))
+
+
+NARROW = [(50, 1003, 1), (700, 256, 1), (9, 20011, 1), (1, 301, 2503), (7, 130, 59), (1, 9001, 48), (5, 41, 9001)]
+
+
+@pytest.mark.parametrize("layout", ["C", "strided"])
+@pytest.mark.parametrize(("dtype", "rank"), [("f4", 1), ("f4", 2), ("f4", 3), ("f4", 5), ("f8", 1), ("f8", 3)])
+def test_low_ranks_keep_each_nan_and_infinity_to_its_own_fibre(dtype, rank, layout):
+    rng = np.random.default_rng(0)
+    for shape, parts in itertools.product(NARROW, (1, 3)):
+        tensor, matrix = draw_array(rng, shape, dtype, layout), 1 + rng.random((rank, shape[1]), dtype)
+        tensor[-1, 0, -1], tensor[0, -1, 0] = np.nan, np.inf
+        with as_if_large(parts):
+            found = fc.mode_dot(tensor, matrix, 1)
+        assert np.isnan(found[-1, :, -1]).all()
+        assert (found[0, :, 0] == np.inf).all()
+        tensor[-1, :, -1] = tensor[0, :, 0] = found[-1, :, -1] = found[0, :, 0] = 0
+        assert_close(found, matrix.astype(np.float64) @ tensor, dtype)
+
+
+@pytest.mark.parametrize("shape", NARROW)
+def test_those_shapes_do_get_narrow_panels(shape):
+    assert is_narrow(Run(shape, 1, 2, 1, np.dtype("f4")).job)

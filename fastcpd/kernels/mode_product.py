@@ -7,7 +7,7 @@ import numpy as np
 
 from fastcpd.kernels.contraction import contract_block, rows_in_block
 from fastcpd.kernels.copying import copy_tile
-from fastcpd.kernels.panel import multiply_block, pack
+from fastcpd.kernels.panel import multiply_block, narrow_panel, pack
 from fastcpd.kernels.schedule import KIB, Contraction, cycles, even_step, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel, share
@@ -15,9 +15,9 @@ from fastcpd.runtime.memory import read_only, scratch_of, workspace
 from fastcpd.runtime.simd import lanes_of
 from fastcpd.runtime.target import lanes, padded
 from fastcpd.runtime.threads import parts_for
+from fastcpd.runtime.tile import NO_LINES
 
 _ROWS, _DEPTH = 8, 16  # of a block of the matrix: the streams that are written, and read, at once
-_NO_LINES = np.zeros(1, np.intp)
 
 
 @Kernel
@@ -62,7 +62,7 @@ def _along_rows(
                     multiply_block(
                         (min(_ROWS, length - j), columns, min(_DEPTH, depth - k)),
                         (matrix, j * depth + k, depth, 1),
-                        (values, 1, 0, (outer * depth + k) * inner + column, inner),
+                        (values, (outer * depth + k) * inner + column, 1, 0, inner),
                         (out, (outer * length + j) * inner + column, inner, k > 0),
                         ahead,
                     )
@@ -78,7 +78,7 @@ def _suits_rows(job: Contraction, length: int, parts: int) -> bool:
 def job_and_cost(outer: int, inner: int, shape: tuple[int, int], dtype: np.dtype) -> tuple[Contraction, float]:
     """The contraction with a matrix of that shape, and its cycles."""
     length, depth = shape
-    job = Contraction(outer, depth, inner, padded(length, dtype), dtype.itemsize)
+    job = Contraction(outer, depth, inner, length, padded(length, dtype), dtype.itemsize)
     return job, cycles(job) + outer * length * inner
 
 
@@ -88,11 +88,14 @@ def mode_product(source: Source, matrix: np.ndarray, outer: int, inner: int, out
     parts = parts_for(cost)
     if source.axes is None and _suits_rows(job, length, parts):
         step = even_step(inner, 8 * KIB // out.itemsize, 3 * lanes(out.dtype))
-        _along_rows(parts, job.depth, inner, step, _NO_LINES, source.values, read_only(matrix), out)
+        _along_rows(parts, job.depth, inner, step, NO_LINES, source.values, read_only(matrix), out)
         return
-    tasks, copies, chunks, lines, scratch, staged = schedule(job, parts, source.values.itemsize)
+    tasks, copies, chunks, lines, scratch, staged, narrow = schedule(job, parts, source.values.itemsize)
     slots = out[None] if copies == 1 else np.empty((copies, len(out)), out.dtype)
-    panel = pack(matrix.T) if matrix.flags.f_contiguous else pack(matrix, transposed=True)
+    if narrow:
+        panel = narrow_panel(matrix.T)
+    else:
+        panel = pack(matrix.T) if matrix.flags.f_contiguous else pack(matrix, transposed=True)
     source, space = source.staged() if staged else source, workspace(len(tasks), scratch, out.dtype)
     _across_fibres(len(tasks), *source, tasks, chunks, lines, panel, length, slots, space)
     if copies > 1:

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastcpd.kernels.contraction import contract_block, rows_in_block
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
-from fastcpd.kernels.panel import pack
+from fastcpd.kernels.panel import narrow_panel, pack
 from fastcpd.kernels.runs import Run
 from fastcpd.kernels.schedule import Contraction, Schedule, schedule
 from fastcpd.kernels.source import Source
@@ -97,6 +97,7 @@ class _Prepared(NamedTuple):
     size: int  # of all its slots
     space: tuple[int, int]
     staged: bool
+    pack: Callable[[np.ndarray], np.ndarray]
 
     def result(self, out: np.ndarray) -> np.ndarray:
         rows, columns = self.shape
@@ -124,7 +125,9 @@ def _prepared(kernel: Kernel, plan: Schedule, job: Contraction, run: Run, axis: 
     shape, modes = (lengths[place], job.columns), mode_table(lengths, run.rank, place)
     bound = kernel.bind(parts, plan.tasks, modes, run.rank, job.columns, math.prod(shape), *more)
     space = workspace_shape(parts, plan.scratch)
-    return _Prepared(bound, folded, shape, plan.slots * math.prod(shape), space, plan.staged)
+    return _Prepared(
+        bound, folded, shape, plan.slots * math.prod(shape), space, plan.staged, narrow_panel if plan.narrow else pack
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -140,7 +143,7 @@ def _folding(run: Run, axis: int, parts: int) -> _Prepared:
 
 
 def _contract(call: _Prepared, source: Source, factors: Sequence[np.ndarray], run: Run, out: np.ndarray) -> np.ndarray:
-    panel = pack(khatri_rao_or_factor(factors[run.start : run.stop]))
+    panel = call.pack(khatri_rao_or_factor(factors[run.start : run.stop]))
     stacked = stack([factors[other] for other in call.folded] or [panel[:0]])
     call.kernel(*(source.staged() if call.staged else source), panel, stacked, out, np.empty(call.space, run.dtype))
     return call.result(out)

@@ -18,10 +18,10 @@ _mttkrp_worker, _pack_worker = fused_kernel.worker, pack_kernel.worker
 
 
 @helper
-def _copy_rows(matrix: np.ndarray, columns: int, out: np.ndarray, at: int) -> None:
+def _copy_rows(matrix: np.ndarray, columns: int, out: np.ndarray, at: int, stride: int) -> None:
     for i in range(len(matrix)):
         for r in range(columns):
-            out[uintp(at + i * columns + r)] = matrix[uintp(i), uintp(r)]
+            out[uintp(at + i * stride + r)] = matrix[uintp(i), uintp(r)]
 
 
 @jitable
@@ -29,7 +29,7 @@ def unpadded(rows: np.ndarray, rank: int) -> np.ndarray:
     """The first `rank` columns of a matrix, moved together within its own memory."""
     flat = rows.reshape(rows.size)
     if rank < rows.shape[1]:
-        _copy_rows(rows, rank, flat, 0)
+        _copy_rows(rows, rank, flat, 0, rank)
     return flat[: len(rows) * rank].reshape(len(rows), rank)
 
 
@@ -42,7 +42,7 @@ def _stack(factors: Any, modes: np.ndarray, rank: int, dtype: np.dtype, backward
     stacked = np.empty(size, dtype)
     for axis in range(len(modes)):
         if modes[axis, 1] >= 0:
-            _copy_rows(factors[len(modes) - 1 - axis if backwards else axis], rank, stacked, modes[axis, 1])
+            _copy_rows(factors[len(modes) - 1 - axis if backwards else axis], rank, stacked, modes[axis, 1], rank)
     return as_input(stacked)
 
 
@@ -62,11 +62,15 @@ def _flat_mttkrp(
 ) -> np.ndarray:
     """Apart from its caller, so that it compiles once for every order and layout."""
     columns = padded(rank, values.dtype)
-    start, stop = cheapest_to_fuse(lengths, columns, values.itemsize, axis)
-    job = run_costs(lengths, start, stop, columns, values.itemsize)[0]
+    start, stop = cheapest_to_fuse(lengths, rank, values.dtype, axis)
+    job = run_costs(lengths, start, stop, rank, values.dtype)[0]
     tasks, lines, scratch = whole_task(job, job.outer * job.inner, columns, values.itemsize)
-    panel = aligned_empty(job.depth * columns, values.dtype)
-    _pack_worker(0, 1, as_input(_khatri_rao(stacked, modes[start:stop], rank)), job.depth, rank, False, panel)
+    matrix, deep = _khatri_rao(stacked, modes[start:stop], rank), padded(job.depth, values.dtype)
+    panel = aligned_empty(deep * columns, values.dtype)
+    if tasks[0].narrow:
+        _copy_rows(matrix.reshape(job.depth, rank).T, job.depth, panel, 0, deep)
+    else:
+        _pack_worker(0, 1, as_input(matrix), job.depth, rank, False, panel)
 
     kept = np.empty((len(modes) - stop + start, 2), np.intp)
     for i in range(len(kept)):

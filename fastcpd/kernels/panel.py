@@ -2,6 +2,7 @@
 
 A panel is cut into strips one to three vectors wide. The strip that starts at column c holds
 its rows one after another, from element c * depth on. Columns past the edge are zero.
+A *narrow* panel has too few columns to fill its vectors. It is stored transposed, each row padded with junk.
 """
 
 import math
@@ -15,7 +16,7 @@ from fastcpd.runtime.memory import aligned_empty, read_only
 from fastcpd.runtime.simd import lanes_of, splat, store
 from fastcpd.runtime.target import padded
 from fastcpd.runtime.threads import parts_for
-from fastcpd.runtime.tile import CURSOR_BITS, TILE_ROWS, multiply_tile
+from fastcpd.runtime.tile import CURSOR_BITS, SHORT_ROWS, SPARE_LINES, TILE_ROWS, multiply_tile
 
 _ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
 _PACKED_ROWS = 64  # at a time, so that every strip finds them in L1
@@ -74,19 +75,27 @@ def pack(matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
     return panel
 
 
+def narrow_panel(matrix: np.ndarray) -> np.ndarray:
+    """The narrow panel of a matrix in any layout."""
+    depth, columns = matrix.shape
+    panel = aligned_empty(columns * padded(depth, matrix.dtype), matrix.dtype)
+    panel.reshape(columns, -1)[:, :depth] = matrix.T
+    return panel
+
+
 @helper
 def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> None:
     """block (+)= left @ some rows and strips of a panel.
 
-    shape: (rows, columns, depth). The columns end where a strip does.
+    shape: (rows, columns, depth), and perhaps `dotted`, as for the tile. The columns end where a strip does.
     left:  (array, offset, row stride, depth stride).
-    right: (panel, its depth, first row, first column, 0); or, in place, (array, 1, 0, offset, row stride).
+    right: (panel, offset, its depth, first row, 0); or, in place, (array, offset, step between columns, 0, row stride).
     out:   (array, offset, row stride, whether to add).
     ahead: (array, offset, lines): the elements at `offset + lines` are fetched meanwhile.
     """
-    rows, columns, depth = shape
+    rows, columns, depth = shape[:3]
     values, start, row_stride, depth_stride = left
-    panel, panel_depth, first_row, first_column, stride = right
+    panel, panel_at, panel_depth, first_row, stride = right
     block, block_at, block_stride, add = out
     future, future_at, lines = ahead
     lanes = lanes_of(panel)
@@ -96,16 +105,18 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
         width, height = _strip(vectors)
         steps += (rows + height - 1) // height * depth
         vectors -= width
-    pace = (len(lines) << CURSOR_BITS) // steps
+    pace = ((len(lines) - SPARE_LINES) << CURSOR_BITS) // max(steps, 1)
 
     cursor = column = 0
     while column < columns:
         width, height = _strip((columns - column) // lanes)
-        strip_at = (first_column + column) * panel_depth + first_row * width * lanes
+        strip_at = panel_at + column * panel_depth + first_row * width * lanes
         row = 0
         while row < rows:
+            if width == 3 and _ROWS_3 < rows - row <= 2 * SHORT_ROWS:
+                height = SHORT_ROWS
             multiply_tile(
-                (rows - row, width, depth),
+                (min(height, rows - row), width, depth) + shape[3:],  # noqa: RUF005 - Numba would make a list
                 (values, start + row * row_stride, row_stride, depth_stride),
                 (panel, strip_at, stride or width * lanes),
                 (block, block_at + row * block_stride + column, block_stride, add),

@@ -45,7 +45,7 @@ def _model_block(model: Any, block: Any, out: Any, ahead: Any, scratch: np.ndarr
     grid, stacked, modes, panel = model
     row, rows, column, columns = block
     khatri_rao_rows(stacked, modes, grid.rank, row, row + rows, scratch, grid.spare_at)
-    left, right = (as_input(scratch), grid.spare_at, grid.rank, 1), (panel, grid.rank, 0, column, 0)
+    left, right = (as_input(scratch), grid.spare_at, grid.rank, 1), (panel, column * grid.rank, grid.rank, 0, 0)
     multiply_block((rows, columns, grid.rank), left, right, (out[0], out[1], out[2], False), ahead)
 
 

@@ -8,20 +8,21 @@ import numpy as np
 
 from fastcpd.kernels.schedule import KIB, Contraction, cycles, vectors
 from fastcpd.runtime.jit import jitable
-from fastcpd.runtime.target import padded
+from fastcpd.runtime.target import VECTOR_BYTES, lanes, padded
 
 _SMALL_PANEL = 512 * KIB
 
 
 @jitable
-def run_costs(shape: Any, start: int, stop: int, columns: int, itemsize: int) -> tuple[Contraction, int, float, float]:
+def run_costs(shape: Any, start: int, stop: int, rank: int, dtype: np.dtype) -> tuple[Contraction, int, float, float]:
     """The contraction of the axes from `start` to `stop`, its panel's bytes, its cycles, and those of folding it."""
     outer = depth = inner = 1
     for axis, length in enumerate(shape):
         outer *= length if axis < start else 1
         depth *= length if start <= axis < stop else 1
         inner *= length if stop <= axis else 1
-    job = Contraction(outer, depth, inner, columns, itemsize)
+    columns, itemsize = padded(rank, dtype), VECTOR_BYTES // lanes(dtype)
+    job = Contraction(outer, depth, inner, rank, columns, itemsize)
     # One factor's panel is a copy of it; several need their Khatri-Rao rows, and then the panel.
     panel_bytes = 0 if stop - start == 1 else 2 * depth * columns * itemsize
     contracting = cycles(job) + 3 * depth * columns + (20_000 + panel_bytes if panel_bytes else 0)
@@ -31,12 +32,12 @@ def run_costs(shape: Any, start: int, stop: int, columns: int, itemsize: int) ->
 
 
 @jitable
-def cheapest_to_fuse(shape: Any, columns: int, itemsize: int, axis: int) -> tuple[int, int]:
+def cheapest_to_fuse(shape: Any, rank: int, dtype: np.dtype, axis: int) -> tuple[int, int]:
     """The start and stop of the cheapest run for a fused MTTKRP, of those whose panel stays in cache."""
     best, lowest = (0, 0), np.inf
     for start in range(len(shape)):
         for stop in range(start + 1, (axis if start <= axis else len(shape)) + 1):
-            _, panel_bytes, contracting, folding = run_costs(shape, start, stop, columns, itemsize)
+            _, panel_bytes, contracting, folding = run_costs(shape, start, stop, rank, dtype)
             if panel_bytes <= 2 * _SMALL_PANEL and contracting + folding < lowest:
                 best, lowest = (start, stop), contracting + folding
     return best
@@ -47,7 +48,7 @@ class Run:
 
     def __init__(self, shape: tuple[int, ...], start: int, stop: int, rank: int, dtype: np.dtype) -> None:
         self.shape, self.start, self.stop, self.rank, self.dtype = shape, start, stop, rank, dtype
-        costs = run_costs(shape, start, stop, padded(rank, dtype), dtype.itemsize)
+        costs = run_costs(shape, start, stop, rank, dtype)
         self.job, self.panel_bytes, self.cycles, self.fold_cycles = costs
         self.partial_bytes = self.job.rows * self.job.columns * dtype.itemsize
 
@@ -65,4 +66,4 @@ def all_runs(shape: tuple[int, ...], rank: int, dtype: np.dtype) -> list[Run]:
 @functools.lru_cache(maxsize=256)
 def best_fused_run(shape: tuple[int, ...], rank: int, dtype: np.dtype, axis: int) -> Run:
     """The run that `cheapest_to_fuse` picks."""
-    return Run(shape, *cheapest_to_fuse(shape, padded(rank, dtype), dtype.itemsize, axis), rank, dtype)
+    return Run(shape, *cheapest_to_fuse(shape, rank, dtype, axis), rank, dtype)

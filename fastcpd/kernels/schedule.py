@@ -9,8 +9,11 @@ import numpy as np
 from fastcpd.kernels.panel import row_group
 from fastcpd.runtime.jit import jitable
 from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
+from fastcpd.runtime.tile import SPARE_LINES
 
 KIB = 1024
+_CACHED = 16 * KIB * KIB  # the bytes of a tensor that stays in L3
+_STREAMS = 4  # one core fetches this many stretches of memory half as fast again as one
 
 # fmt: off
 TASK = np.dtype([(name, np.intp) for name in (
@@ -19,18 +22,20 @@ TASK = np.dtype([(name, np.intp) for name in (
     "depth_start", "depth_stop",  # its share of the sum
     "first_chunk", "stop_chunk",  # its share of the columns
     "slot",  # which copy of the output it writes to
+    "narrow", "sums_at",  # the columns of a narrow panel, or 0; and where in its scratch space they are summed
     "stage_at", "stage_stride",  # how it stages the tensor in its scratch space
 )])
 # fmt: on
 
 
 class Contraction(NamedTuple):
-    """A tensor of shape (outer, depth, inner) times a depth x columns panel."""
+    """A tensor of shape (outer, depth, inner) times a depth x rank panel."""
 
     outer: int
     depth: int
     inner: int
-    columns: int  # padded to whole vectors
+    rank: int
+    columns: int  # the rank, padded to whole vectors
     itemsize: int
 
     @property
@@ -51,16 +56,35 @@ def _aliased(job: Contraction) -> bool:
 
 
 @jitable
-def cycles(job: Contraction) -> float:
-    """Roughly what it costs one core. Only comparisons rest on this."""
-    rows, width = job.outer * job.inner, vectors(job)
-    streak, group = rows if job.inner == 1 else job.inner, row_group(min(width, 5))
+def _cycles(job: Contraction, narrow: bool) -> float:
+    rows, width, lanes = job.outer * job.inner, vectors(job), VECTOR_BYTES // job.itemsize
+    streak = rows if job.inner == 1 else job.inner
+    group = row_group(min(width, 5)) if not narrow else row_group(min(job.rank, 5)) if job.inner == 1 else lanes
     fill = streak / (streak + -streak % group)
-    per_element = max(width / 2 / fill, job.itemsize / 6)
+    if not narrow:
+        per_element, per_row = max(width / 2, 0.8), 2 * width + 3
+    elif job.inner == 1:
+        per_element, per_row = 0.1 + 0.56 * job.rank / lanes, 3 + job.rank * (9 if job.depth % lanes else 5)
+    else:
+        per_element, per_row = 0.1 + 0.5 * max(job.rank, 3 if streak > 2 * lanes else 8) / lanes, 6 + 2 * job.rank
+    per_element = max(per_element / fill, job.itemsize / (6 if rows * job.depth * job.itemsize > _CACHED else 16))
     if job.inner > 1:
         per_element *= 1.5 if _aliased(job) else 1.2 if job.inner * job.itemsize > 8 * KIB else 1.1
-    tiles = rows * (2 * width + 3) / fill
-    return rows * job.depth * per_element + tiles + 100 * rows / streak
+    return rows * (job.depth * per_element + per_row / fill + 100 / streak)
+
+
+@jitable
+def is_narrow(job: Contraction) -> bool:
+    """Whether vectors had better run along the tensor's memory than along the rank."""
+    # Shorter rows would let the tile read past the end of the tensor.
+    fits = job.inner == 1 or job.inner * job.itemsize >= VECTOR_BYTES
+    return fits and vectors(job) <= 3 and _cycles(job, True) < 0.9 * _cycles(job, False)
+
+
+@jitable
+def cycles(job: Contraction) -> float:
+    """Roughly what it costs one core. Only comparisons rest on this."""
+    return _cycles(job, is_narrow(job))
 
 
 class Schedule(NamedTuple):
@@ -72,6 +96,7 @@ class Schedule(NamedTuple):
     lines: np.ndarray  # the offset of each cache line of a block, for prefetching
     scratch: int  # elements of scratch space for each part
     staged: bool  # whether copying each block repays itself
+    narrow: bool  # which kind of panel it takes
 
 
 @jitable
@@ -94,12 +119,14 @@ def column_chunks(columns: int, itemsize: int) -> list[int]:
 
 @jitable
 def block_lines(runs: int, run: int, stride: int, itemsize: int) -> np.ndarray:
-    """The offset of each cache line in `runs` stretches of `run` elements, `stride` apart."""
+    """The offset of each cache line in `runs` stretches of `run` elements, `stride` apart, in fetching order."""
     line = CACHE_LINE // itemsize
     if run >= stride:
         runs, run = 1, runs * stride - line + 1
     per_run = (run + 2 * line - 2) // line
-    lines = np.arange(runs * per_run)
+    per_stream = -(-runs * per_run // _STREAMS)
+    turns = np.arange(per_stream * _STREAMS + SPARE_LINES)
+    lines = np.minimum(turns % _STREAMS * per_stream + turns // _STREAMS, runs * per_run - 1)
     return lines // per_run * stride + lines % per_run * line
 
 
@@ -131,19 +158,22 @@ def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -
 def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
     """The rows and depth of a block.
 
-    Memory is fastest in long runs, so a block takes up to 8 KiB of each. It is kept small
-    enough that it, the next one and its product share L2.
+    Memory is fastest in long runs, and a tile pays for its sums once for each block of the depth. A
+    block is kept small enough that it, the next one and its product share L2.
     """
     size, group = job.itemsize, row_group(columns * job.itemsize // VECTOR_BYTES)
     longest_run, line = 8 * KIB // size, CACHE_LINE // size
     most_rows = max(48, 192 * KIB // (columns * size))
+    if is_narrow(job):
+        group = row_group(job.rank) if job.inner == 1 else 3 * VECTOR_BYTES // size
     if job.inner > 1:
-        block_rows = even_step(min(rows, job.inner), min(most_rows, longest_run), group)
-        return block_rows, even_step(job.depth, min(max(24, 128 * KIB // (block_rows * size)), 256))
+        block_rows = even_step(min(rows, job.inner), min(most_rows, 3 * KIB // size), group)
+        room = 128 * KIB if vectors(job) > 2 else 64 * KIB
+        return block_rows, even_step(job.depth, min(max(40, room // (block_rows * size)), 256))
     if job.depth * job.columns * size > 256 * KIB and vectors(job) > 3:  # the panel streams too: use each piece well
         return even_step(rows, 72, group), even_step(job.depth, 3 * KIB // size, line)
     block_depth = even_step(job.depth, longest_run, line)
-    return even_step(rows, min(most_rows, 48 * KIB // (block_depth * size)), group), block_depth
+    return even_step(rows, min(most_rows, 64 * KIB // (block_depth * size)), group), block_depth
 
 
 @jitable
@@ -162,7 +192,9 @@ def whole_task(job: Contraction, rows: int, columns: int, source_itemsize: int) 
     task["rows"], task["segments"], task["depth_stop"] = job.outer * job.inner, 1, job.depth
     # Staged runs a power of two apart would share cache sets; an odd number of lines uses them all.
     line = CACHE_LINE // job.itemsize
-    task["stage_at"] = stage_at = block_rows * columns
+    task["narrow"], task["sums_at"] = job.rank * is_narrow(job), block_rows * columns
+    sums = task["narrow"] * (block_rows * VECTOR_BYTES // job.itemsize if job.inner == 1 else block_rows + line)
+    task["stage_at"] = stage_at = task["sums_at"] + sums + -sums % line
     task["stage_stride"] = stage_stride = run if run % (8 * line) else run + line
     return tasks, block_lines(runs, run, stride, source_itemsize), stage_at + max(runs * stage_stride, columns)
 
@@ -184,4 +216,4 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
         for name, value in ({"stop_chunk": len(chunks) - 1} | share).items():
             task[name] = value
     staged = _aliased(job) and vectors(job) >= 4 and cycles(job) > 1e7
-    return Schedule(tasks, int(tasks["slot"].max()) + 1, np.array(chunks), lines, scratch, staged)
+    return Schedule(tasks, int(tasks["slot"].max()) + 1, np.array(chunks), lines, scratch, staged, is_narrow(job))

@@ -16,7 +16,7 @@ from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import prefetch, store, total, vector_makers
 from fastcpd.runtime.target import VECTOR_BYTES
 from fastcpd.runtime.threads import parts_for
-from fastcpd.runtime.tile import TILE_ROWS, multiply_tile
+from fastcpd.runtime.tile import NO_LINES, TILE_ROWS, multiply_tile
 
 # What multiplies b bᵀ: 1; the cell's value; or, with m the model, value / m², and then Σ b value / m follows.
 ONES, VALUES, COUNTS = range(3)
@@ -24,7 +24,7 @@ ONES, VALUES, COUNTS = range(3)
 _load, _splat = vector_makers(2)
 _STRIP, _TILE_ROWS = 2 * VECTOR_BYTES // 8, TILE_ROWS[1]
 _BATCH = 64  # cells that are gathered before they are multiplied
-_FLOAT64, _NO_LINES = np.dtype(np.float64), np.zeros(1, np.intp)
+_FLOAT64 = np.dtype(np.float64)
 
 
 def row_table(height: int, rank: int) -> Table:
@@ -124,7 +124,7 @@ def row_grams(layout: Layout, table: Table, kind: int, factor: np.ndarray, rows:
     parts = parts_for(int(starts[-1] - starts[0]) * (20 + size / 3) + count * 2 * size)
     cuts, out = even_cuts(starts, parts, 12), np.empty((count + parts, size + rank * (kind == COUNTS)))
     space = workspace(parts, 2 * _BATCH + (2 + 2 * _BATCH + rank) * width, _FLOAT64)
-    _grams(parts, cuts, starts, *layout[1:], table.values, width, kind, factor[rows], _NO_LINES, out, space)
+    _grams(parts, cuts, starts, *layout[1:], table.values, width, kind, factor[rows], NO_LINES, out, space)
     for part in range(1, parts):
         out[cuts[part, 0] - 1] += out[count + part]
     return out[:count]
