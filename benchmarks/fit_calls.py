@@ -169,7 +169,8 @@ def outliers(label):
 def to_xarray(label):
     _, fit = _fitted(label)
     factors = {f"factor_{mode}": ((f"mode_{mode}", "r"), factor) for mode, factor in enumerate(fit.model.factors)}
-    return lambda: fc.to_xarray(fit), {"xarray": lambda: xr.Dataset(factors, {"r": np.arange(len(fit.model.weights))})}
+    variables = {"weights": ("r", fit.model.weights), **factors}
+    return lambda: fc.to_xarray(fit), {"xarray": lambda: xr.Dataset(variables, {"r": np.arange(len(fit.model[0]))})}
 
 
 def save(label):

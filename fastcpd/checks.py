@@ -69,7 +69,7 @@ def readable_dtype(
     return dtype.newbyteorder("=")
 
 
-def _is_ready(value: Any) -> bool:
+def is_ready(value: Any) -> bool:
     """Whether kernels read it as it is. In a tiny call, the full checks would cost more than the work."""
     return type(value) is np.ndarray and value.dtype in _FLOATS and value.size > 0 and value.flags.aligned
 
@@ -78,7 +78,7 @@ def real_array(
     value: Any, name: str, ndim: int | None = None, min_ndim: int = 0, may_be_empty: bool = False
 ) -> np.ndarray:
     """`value` as an array of a type that kernels read."""
-    if _is_ready(value) and (value.ndim == ndim or (ndim is None and value.ndim >= min_ndim)):
+    if is_ready(value) and (value.ndim == ndim or (ndim is None and value.ndim >= min_ndim)):
         return value
     array = any_array(value, name)
     if not array.ndim and array.dtype.kind not in "fiub":
@@ -120,7 +120,7 @@ def array_list(values: Any, name: str) -> list[Any]:
 def real_arrays(values: Any, name: str, ndim: int, skip: int | None = None) -> list[np.ndarray]:
     """Each of `values` but number `skip`, checked."""
     return [
-        item if _is_ready(item) and item.ndim == ndim else real_array(item, f"{name}[{i}]", ndim)
+        item if is_ready(item) and item.ndim == ndim else real_array(item, f"{name}[{i}]", ndim)
         for i, item in enumerate(array_list(values, name))
         if i != skip
     ]

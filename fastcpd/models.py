@@ -41,6 +41,8 @@ class TuckerModel(NamedTuple):
 
 def is_model(value: Any) -> bool:
     """Whether `value` is a CP or Tucker object: ours, TensorLy's or pyttb's."""
+    if type(value) in (np.ndarray, list):
+        return False
     return isinstance(getattr(value, "factors", getattr(value, "factor_matrices", None)), (list, tuple))
 
 
@@ -65,8 +67,21 @@ def is_long_identity(factor: np.ndarray) -> bool:
     return factor[0, 0] == 1 and not (factor[0, 1:].any() or factor[1:, 0].any())
 
 
+def _is_ready(model: Any) -> bool:
+    """Whether it is a CP model that kernels read as it is. In a tiny call, the full checks would cost most."""
+    if type(model) not in (tuple, CPModel) or len(model) != 2 or type(model[1]) is not list or len(model[1]) < 2:
+        return False
+    weights, factors = model
+    if not checks.is_ready(weights) or weights.ndim != 1:
+        return False
+    dtype, row = weights.dtype, weights.shape
+    return all(checks.is_ready(factor) and factor.dtype is dtype and factor.shape[1:] == row for factor in factors)
+
+
 def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
     """Check a (weights, factors) or (core, factors) pair, and give its arrays one float dtype."""
+    if _is_ready(model):
+        return CPModel(model[0], list(map(np.ascontiguousarray, model[1])))
     if hasattr(model, "factor_matrices"):  # pyttb
         model = model.weights if hasattr(model, "weights") else model.core.double(), model.factor_matrices
     is_sequence = isinstance(model, tuple) or (isinstance(model, Iterable) and not isinstance(model, str | np.ndarray))

@@ -1,6 +1,7 @@
 """The `out=` argument."""
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,15 @@ import numpy as np
 from fastcpd import checks
 
 
+@functools.lru_cache(maxsize=256)
+def inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    """The transposition that undoes this one."""
+    return tuple(map(axes.index, range(len(axes))))
+
+
 def write_result(
     out: Any, shape: tuple[int, ...], dtype: np.dtype, inputs: Iterable[np.ndarray],
-    fill: Callable[[np.ndarray], Any], axes: Sequence[int] | None = None,
+    fill: Callable[[np.ndarray], Any], axes: tuple[int, ...] | None = None,
 ) -> np.ndarray:  # fmt: skip
     """Have `fill` write a result, to `out` if there is one.
 
@@ -34,7 +41,7 @@ def write_result(
     result = np.empty(shape if axes is None else [shape[axis] for axis in axes], dtype)
     fill(result)
     if axes is not None:
-        result = result.transpose(sorted(range(len(axes)), key=axes.__getitem__))
+        result = result.transpose(inverse(axes))
     if out is None:
         return result
     out[...] = result

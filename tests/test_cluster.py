@@ -77,7 +77,7 @@ def test_workers_keep_their_partial_products_and_start_no_threads(client):
         from fastcpd.tensors.tree import DimensionTree  # noqa: PLC0415
 
         trees = [thing for thing in gc.get_objects() if isinstance(thing, DimensionTree)]
-        return sum(tree._partial is not None for tree in trees), numba.np.ufunc.parallel._is_initialized
+        return sum(bool(tree._folds) for tree in trees), numba.np.ufunc.parallel._is_initialized
 
     tensor, seen = da.random.default_rng(0).random((200, 100, 100), chunks=100).persist(), []
     fc.cp(tensor, 8, tol=0, max_iter=2, callback=lambda _: seen.append(client.run(plans)))

@@ -43,7 +43,8 @@ LARGE = [
 def test_mode_dot_along_long_rows(shape, length, dtype):
     rng = np.random.default_rng(0)
     tensor, matrix = draw_array(rng, shape, dtype), draw_array(rng, (length, shape[1]), dtype, "F")
-    with as_if_large(3), mock.patch.object(mode_product, "_suits_rows", return_value=True):
+    uncached = mock.patch.object(mode_product, "_product", mode_product._product.__wrapped__)
+    with as_if_large(3), uncached, mock.patch.object(mode_product, "_suits_rows", return_value=True):
         assert_close(fc.mode_dot(tensor, matrix, 1), matrix.astype(np.float64) @ tensor, dtype)
 
 
@@ -67,9 +68,9 @@ def test_every_run_gives_the_mttkrp_fused_or_not(shape, rank, parts, rng):
         if not run.holds(axis):
             with as_if_large(parts):
                 if run.stop - run.start < len(shape) - 1:
-                    partial = kernels.contract(source, factors, run, np.empty(0))
-                    assert_close(kernels.fold_partial(partial, factors, run, axis)[:, :rank], expected)
-                assert_close(kernels.mttkrp(source.staged(), factors, run, axis)[:, :rank], expected)
+                    partial = kernels.fused(source, run, None).contract(source, factors).ravel()
+                    assert_close(kernels.folding(run, axis).fold(partial, factors)[:, :rank], expected)
+                assert_close(kernels.fused(source, run, axis).contract(source.staged(), factors)[:, :rank], expected)
 
 
 @given(shapes(), st.sampled_from(["u1", "i8", "?", "f4"]), layouts, part_counts, generators)

@@ -43,15 +43,13 @@ def dense_mttkrp(shape, rank):
 
 
 def mode_dot(shape, rank):
-    for axis, depth in enumerate(shape):
-        job = mode_product.job_and_cost(math.prod(shape[:axis]), math.prod(shape[axis + 1 :]), (rank, depth), FLOAT64)[
-            0
-        ]
+    for axis in range(len(shape)):
+        job, _ = mode_product.job_and_cost(shape, axis, rank, FLOAT64)
         yield work_of(schedule(job, THREADS, 8))
 
 
 def to_tensor(shape, rank):
-    grid, chunks, _ = reconstruct._plan(shape, rank, FLOAT64, 8)[2]
+    grid, chunks, *_ = reconstruct._plan(shape, rank, FLOAT64, 8)[-1]
     grid, chunks = types.SimpleNamespace(**dict(zip(grid.dtype.names, grid.item(), strict=True))), chunks.tolist()
     blocks = [math.prod(reconstruct._locate.py_func(grid, chunks, i)[1::2]) for i in range(grid.blocks)]
     yield [sum(blocks[a:b]) for a, b in itertools.pairwise(np.arange(THREADS + 1) * len(blocks) // THREADS)]

@@ -9,7 +9,7 @@ from support import as_if_large, assert_close, draw_array, full, generators, lay
 
 import fastcpd as fc
 from fastcpd import solvers
-from fastcpd.tensors import tree
+from fastcpd.kernels.mttkrp import Call
 
 NOISY = planted((12, 11, 10), 3, noise=0.05)
 
@@ -45,10 +45,8 @@ def test_plain_sweeps_are_the_als_of_pyttb(shape):
 
 @pytest.mark.parametrize(("shape", "passes"), [((60, 60, 60), 15), ((20, 20, 20, 20), 20), ((9,) * 6, 20)])
 def test_the_dimension_tree_saves_passes(monkeypatch, shape, passes):
-    calls = []
-    for name in ("contract", "mttkrp"):
-        kernel = getattr(tree.mttkrp_kernels, name)
-        monkeypatch.setattr(tree.mttkrp_kernels, name, lambda *args, kernel=kernel: calls.append(1) or kernel(*args))
+    calls, contract = [], Call.contract
+    monkeypatch.setattr(Call, "contract", lambda *args: calls.append(1) or contract(*args))
     problem = solvers.LeastSquares(planted(shape, 4, noise=0.1), 4)
     step = solvers.sweep(problem, solvers.block_update(problem))
     solvers.run(step, solvers.initial_state(problem, "random"), [solvers.after_sweeps(10)])

@@ -14,7 +14,7 @@ from fastcpd.models import CPModel, TuckerModel, as_model, is_model, is_pair
 from fastcpd.output import write_result
 from fastcpd.tensors.blocks import Blocks
 from fastcpd.tensors.coo import COO, as_tensor
-from fastcpd.tensors.dense import Dense
+from fastcpd.tensors.dense import Dense, cheapest_order
 from fastcpd.tensors.intake import as_blocks, complete_storage
 
 
@@ -37,10 +37,10 @@ def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: n
     if isinstance(tensor, COO):
         return sparse.mode_dot(tensor, mode, operand, dtype, out)
     dense, matrix = Dense(tensor, dtype), operand.astype(dtype, copy=False)
-    shape = (*tensor.shape[:mode], *matrix.shape[:-1], *tensor.shape[mode + 1 :])
+    shape = dense.shape[:mode] + matrix.shape[:-1] + dense.shape[mode + 1 :]
     axes = None if tensor.flags.c_contiguous else dense.modes
     if matrix.ndim == 1:
-        matrix, axes = matrix[None], axes and [other - (other > mode) for other in axes if other != mode]
+        matrix, axes = matrix[None], axes and tuple(other - (other > mode) for other in axes if other != mode)
     inputs = tensor, matrix
     return write_result(out, shape, dtype, inputs, lambda result: dense.mode_product(matrix, mode, result), axes)
 
@@ -117,14 +117,18 @@ def multi_mode_dot(
     if len(set(chosen)) < len(chosen):
         raise ValueError(f"modes names a mode twice: {chosen}")
     operands = {mode: _operand(items[i], f"matrices[{i}]", array, mode, transpose) for i, mode in enumerate(chosen)}
+    return multiply_all(array, operands, out)
+
+
+def multiply_all(array: np.ndarray | COO, operands: dict[int, np.ndarray], out: Any) -> Any:
+    """`multi_mode_dot` of checked arguments."""
     dtype = checks.working_dtype(array, *operands.values())
-    lengths = (math.prod(operands[m].shape[:-1]) if m in operands else length for m, length in enumerate(array.shape))
+    changes = {mode: (operand.shape[-1], operand.size // operand.shape[-1]) for mode, operand in operands.items()}
+    lengths = [changes[mode][1] if mode in changes else length for mode, length in enumerate(array.shape)]
     if out is None and not isinstance(array, COO):  # before the smaller products are worked out in vain
         checks.fits_in_memory(math.prod(lengths) * dtype.itemsize, "the result")
 
-    # Swapping two neighbouring products shows that the cheapest order ascends in 1/I - 1/J.
-    chosen.sort(key=lambda mode: 1 / operands[mode].shape[-1] - 1 / math.prod(operands[mode].shape[:-1]))
-    remaining = list(range(array.ndim))
+    chosen, remaining = cheapest_order(changes), list(range(array.ndim))
     for mode in chosen:
         array = _multiply(array, remaining.index(mode), operands[mode], dtype, out if mode == chosen[-1] else None)
         if operands[mode].ndim == 1:
@@ -133,8 +137,6 @@ def multi_mode_dot(
 
 
 def _tensor_or_model(tensor: Any) -> CPModel | TuckerModel | np.ndarray | COO | Blocks:
-    if type(tensor) is np.ndarray and tensor.base is None:  # neither a model nor a mapped file
-        return checks.real_array(tensor, "tensor", min_ndim=2)
     return as_model(tensor, "tensor") if is_model(tensor) else as_blocks(tensor) or as_tensor(tensor, 2)
 
 
@@ -191,7 +193,7 @@ def mttkrp(
     shape = tuple(map(len, array.factors)) if isinstance(array, tuple) else array.shape
     mode = checks.index(mode, len(shape))
     own_weights = None
-    if is_pair(factors) or (type(factors) is not list and is_model(factors)):
+    if is_pair(factors) or is_model(factors):
         model = as_model(factors, "factors")
         own_weights, factors = model.weights if isinstance(model, CPModel) else None, model.factors
     items = checks.array_list(factors, "factors")
@@ -200,7 +202,7 @@ def mttkrp(
     others = checks.real_arrays(items, "factors", 2, skip=mode)
     rank = checks.shared_rank(others, "factors")
     dtype = checks.working_dtype(array[0] if isinstance(array, tuple) else array, *others)
-    others = [np.ascontiguousarray(factor, dtype) for factor in others]
+    others = [contiguous(factor.astype(dtype, copy=False)) for factor in others]
     for vector in own_weights, weights:
         if vector is not None:
             others[0] = others[0] * checks.weight_vector(vector, rank).astype(dtype)

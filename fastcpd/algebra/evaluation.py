@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcpd import checks
-from fastcpd.algebra.contractions import multi_mode_dot
-from fastcpd.kernels.entries import entries
+from fastcpd.algebra.contractions import multiply_all
+from fastcpd.kernels.entries import all_within, entries
 from fastcpd.kernels.reconstruct import reconstruct
 from fastcpd.models import TuckerModel, as_model, is_long_identity
 from fastcpd.output import write_result
+
+_INDEX = np.dtype(np.intp)
 
 
 def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
@@ -38,10 +40,11 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     checked = as_model(model)
     if isinstance(checked, TuckerModel):
         modes = [mode for mode, factor in enumerate(checked.factors) if not is_long_identity(factor)] or [0]
-        return multi_mode_dot(checked.core, [checked.factors[mode] for mode in modes], modes, out=out)
+        return multiply_all(checked.core, {mode: checked.factors[mode] for mode in modes}, out)
     weights, factors = checked
-    factors[0] = factors[0] * weights
     shape = tuple(map(len, factors))
+    shortest = shape.index(min(shape))
+    factors[shortest] = factors[shortest] * weights
     return write_result(out, shape, weights.dtype, factors, lambda result: reconstruct(factors, result.ravel()))
 
 
@@ -59,6 +62,14 @@ def model_at(core: np.ndarray, factors: Sequence[Any], coords: np.ndarray, out: 
             rest = rest if factor is None else np.einsum("nr...,nr->n...", rest, factor[rows])
         out[start : start + step] = rest
     return out
+
+
+def _checked_coords(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """At low ranks, NumPy's check of good indices would take as long as the entries."""
+    ready = type(coords) is np.ndarray and coords.dtype == _INDEX and coords.shape[1:] == (len(shape),)
+    if ready and coords.flags.aligned and all_within(coords, shape):
+        return coords
+    return np.require(checks.coordinates(coords, shape), _INDEX, ["C", "A"])
 
 
 def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
@@ -84,7 +95,8 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
     array([60.,  2.])
     """
     core, factors = as_model(model)
-    places = np.require(checks.coordinates(coords, tuple(map(len, factors))), np.intp, ["C", "A"])
-    inputs = core, places
-    bases = [None if core.ndim > 1 and is_long_identity(factor) else factor for factor in factors]
-    return write_result(out, (len(places),), core.dtype, inputs, lambda result: model_at(core, bases, places, result))
+    places = _checked_coords(coords, tuple(map(len, factors)))
+    bases = factors if core.ndim == 1 else [None if is_long_identity(factor) else factor for factor in factors]
+    return write_result(
+        out, (len(places),), core.dtype, (core, places), lambda result: model_at(core, bases, places, result)
+    )

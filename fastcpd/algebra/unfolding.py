@@ -10,7 +10,7 @@ from fastcpd import checks
 from fastcpd.algebra import sparse
 from fastcpd.kernels.permute import copy_into
 from fastcpd.kernels.source import merged_axes
-from fastcpd.output import write_result
+from fastcpd.output import inverse, write_result
 from fastcpd.tensors.coo import COO, as_coo
 
 
@@ -101,16 +101,14 @@ def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out:
     array = _any_tensor(matrix, "matrix")
     lengths = checks.shape(shape, least=0)
     mode = checks.index(mode, len(lengths))
-    modes = [mode, *_other_modes(len(lengths), mode, order)]
-    expected = lengths[mode], math.prod(lengths[other] for other in modes[1:])
+    modes = mode, *_other_modes(len(lengths), mode, order)
+    expected = lengths[mode], math.prod(lengths[:mode] + lengths[mode + 1 :])
     if array.shape != expected:
         raise ValueError(f"matrix has shape {array.shape}, but mode {mode} of shape {lengths} unfolds to {expected}")
     if isinstance(array, COO):
-        return sparse.fold(array, mode, modes[1:], lengths, out)
+        return sparse.fold(array, mode, list(modes[1:]), lengths, out)
     checks.dense_order(len(lengths), "the result")
-    view = array.reshape([lengths[other] for other in modes]).transpose(
-        sorted(range(len(modes)), key=modes.__getitem__)
-    )
+    view = array.reshape([lengths[other] for other in modes]).transpose(inverse(modes))
     if out is None:
         return view
     return write_result(out, lengths, array.dtype, [array], lambda result: copy_into(result, view))

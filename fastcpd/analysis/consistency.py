@@ -57,7 +57,7 @@ def _sparse_core(tensor: COO, stored: bool, factors: Matrices, duals: Matrices) 
 
 @np.errstate(invalid="ignore", over="ignore")  # infinite data is refused afterwards
 def _core_of(data: Observations, both: Matrices) -> np.ndarray:
-    factors, duals = ([np.ascontiguousarray(rows[:, half]) for rows in both] for half in (0, 1))
+    factors, duals = ([rows[:, half] for rows in both] for half in (0, 1))
     if isinstance(data.tensor, COO):
         return _sparse_core(data.tensor, data.stored, factors, duals)
     return _dense_core(data.tensor, factors, duals)
@@ -65,8 +65,8 @@ def _core_of(data: Observations, both: Matrices) -> np.ndarray:
 
 def _least_squares_core(data: Observations, factors: Matrices) -> np.ndarray:
     """The filled tensor times each factor's pseudo-inverse, the transpose of its dual. It is a sum over chunks."""
-    duals = [np.linalg.pinv(factor, rtol=_DEPENDENT).T for factor in factors]
-    core = sum_of_parts(data, _core_of, [np.stack(pair).swapaxes(0, 1) for pair in zip(factors, duals, strict=True)])
+    both = [np.stack([factor.T, np.linalg.pinv(factor, rtol=_DEPENDENT)]).transpose(2, 0, 1) for factor in factors]
+    core = sum_of_parts(data, _core_of, both)
     if not np.isfinite(core).all():
         refuse_infinity(data.storage(checks.FLOAT64))
     return core

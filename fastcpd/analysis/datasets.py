@@ -9,11 +9,11 @@ from fastcpd.fitting.results import Result, any_fit
 from fastcpd.models import CPModel
 
 
-def _index(labels: np.ndarray) -> Any:
+def _index(pandas: Any, labels: np.ndarray) -> Any:
     """Zoned times, periods and intervals as pandas' index of that kind, which selects and aligns as the data's does."""
     if labels.dtype != object:
         return labels
-    index = optional("pandas", "xarray", "to_xarray").Index(labels.tolist(), tupleize_cols=False)
+    index = pandas.Index(labels.tolist(), tupleize_cols=False)
     return index if index.inferred_type in ("datetime64", "period", "interval") else labels
 
 
@@ -38,17 +38,21 @@ def to_xarray(fit: Result) -> Any:
     >>> list(fc.to_xarray(fc.cp(np.ones((2, 3)), 1)))
     ['weights', 'mode_0_factor', 'mode_1_factor']
     """
-    dimensions, xarray = any_fit(fit).dimensions, optional("xarray", "xarray", "to_xarray")
+    dimensions = any_fit(fit).dimensions
+    xarray, pandas = (optional(name, "xarray", "to_xarray") for name in ("xarray", "pandas"))
     (first, factors), is_cp = fit.model, isinstance(fit.model, CPModel)
 
     def unused(name: str) -> str:
         return unused(f"{name}_") if name in dimensions else name
 
     inner = [unused("component" if is_cp else f"{name}_component") for name in dimensions]
-    variables: dict[str, Any] = {unused("weights" if is_cp else "core"): (inner[: first.ndim], first)}
-    coords = {name: ([name], _index(labels)) for name, labels in dimensions.items() if labels is not None}
+    variables: dict[str, Any] = {unused("weights" if is_cp else "core"): (inner[: first.ndim], first.copy())}
+    coords = {
+        name: ([name], _index(pandas, labels.copy())) for name, labels in dimensions.items() if labels is not None
+    }
     for name, component, factor in zip(dimensions, inner, factors, strict=True):
-        variables[unused(f"{name}_factor")] = [name, component], factor
-        coords[component] = [component], np.arange(factor.shape[1])
+        variables[unused(f"{name}_factor")] = [name, component], factor.copy()
+        if component not in coords:
+            coords[component] = [component], pandas.Index(np.arange(factor.shape[1]), copy=False)
     attrs = {field: getattr(fit, field) for field in ("rel_error", "objective", "n_iter", "stop_reason")}
-    return xarray.Dataset(variables, coords, attrs | {"loss": fit.setting.loss}).copy(deep=True)
+    return xarray.Dataset(variables, coords, attrs | {"loss": fit.setting.loss})

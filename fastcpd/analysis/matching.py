@@ -39,11 +39,12 @@ def cp_model(model: Any, name: str) -> CPModel:
 
 def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The columns at norm 1, or 0, and their norms. No square overflows."""
-    columns = np.ascontiguousarray(factor.T)  # NumPy is slow along short rows
-    peaks = np.abs(columns).max(axis=1)
-    columns = columns / np.where(peaks > 0, peaks, 1)[:, None]
-    norms = np.linalg.norm(columns, axis=1)
-    return (columns * reciprocal(norms)[:, None]).T, norms * peaks
+    columns = factor.T.copy()  # NumPy is slow along short rows
+    peaks = np.maximum(columns.max(axis=1), -columns.min(axis=1))
+    columns /= np.where(peaks > 0, peaks, 1)[:, None]
+    norms = np.sqrt(np.einsum("ri,ri->r", columns, columns))
+    columns *= reciprocal(norms)[:, None]
+    return columns.T, norms * peaks
 
 
 def cosine_products(first: list[np.ndarray], second: list[np.ndarray]) -> np.ndarray:

@@ -42,6 +42,8 @@ def by_mode(constraints: Constraints, order: int, names: Sequence[Hashable] = ()
 def exact_dtype(stacks: Stacks, dtype: np.dtype) -> np.dtype:
     """`dtype`, or float64 if fixed values need that to be held bit for bit."""
     held = [constraint.values for stack in stacks for constraint in stack if isinstance(constraint, Fixed)]
+    if not held:
+        return dtype
     with np.errstate(over="ignore"):
         return dtype if all(np.array_equal(values.astype(dtype), values) for values in held) else checks.FLOAT64
 
@@ -56,7 +58,7 @@ def _columns(constraint: Any, rank: int) -> Sequence[int]:
 
 
 class Assignment:
-    """The constraints of a fit. Arrays have a row for each mode, and a column for each component.
+    """The constraints of a fit. It never changes. Arrays have a row for each mode and a column for each component.
 
     If every mode pins the scale of some component, a last mode of length 1 is added, which holds the weights.
 
@@ -183,6 +185,15 @@ class Assignment:
         for _, members in self.groups[mode]:
             terms["form"][members] = HELD
         return terms
+
+
+_remembered = functools.lru_cache(maxsize=32)(Assignment)
+
+
+def assign(stacks: Stacks, shape: tuple[int, ...], rank: int, dtype: np.dtype) -> Assignment:
+    """In a loop of small fits it pays to share one. Those that hold a user's arrays or functions are not kept."""
+    borrows = any(isinstance(constraint, Fixed | Custom) for stack in stacks for constraint in stack)
+    return (Assignment if borrows else _remembered)(stacks, shape, rank, dtype)
 
 
 def _is_special(constraint: Constraint) -> bool:

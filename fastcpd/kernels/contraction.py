@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from fastcpd.kernels.panel import multiply_block
+from fastcpd.kernels.panel import multiply_block, pack_share
 from fastcpd.kernels.source import read_runs, readable
 from fastcpd.runtime.jit import helper
 from fastcpd.runtime.memory import as_input
@@ -33,7 +33,7 @@ def _finish_narrow(task: Any, rest: Any, panel: Any, sums: Any, rows: int, out: 
     weights, weights_at, weights_stride = panel
     scratch, at, wide = sums
     target, target_at, target_stride = out
-    rank, lanes = task.narrow, lanes_of(scratch)
+    rank, lanes = task.rank, lanes_of(scratch)
     if rank % lanes:
         for i in range(rows):
             store(target, target_at + i * target_stride + rank - rank % lanes, splat(scratch, 0))
@@ -54,17 +54,18 @@ def _finish_narrow(task: Any, rest: Any, panel: Any, sums: Any, rows: int, out: 
 
 @helper
 def contract_block(
-    values: np.ndarray, axes: Any, scale: float, task: Any, lines: np.ndarray, panel: np.ndarray,
+    values: np.ndarray, axes: Any, scale: float, task: Any, lines: np.ndarray, panel: Any,
     block: Any, out: Any, scratch: np.ndarray,
 ) -> None:  # fmt: skip
     """Write `block`, (first row, rows, first column, columns), to `out`, (array, offset, row stride).
 
+    `panel` is packed already or, if the task packs each block itself, what `flat_matrix` gives.
     With a narrow panel, vectors run along the tensor's memory: across the block's rows, or down the depth.
     """
     row, rows, column, columns = block
-    depth, inner, rank, lanes = task.depth, task.inner, task.narrow, lanes_of(panel)
-    data, weights = readable(values, axes, scratch), as_input(panel)
-    wide, deep = rows + -rows % lanes, depth + -depth % lanes
+    depth, inner, rank, lanes = task.depth, task.inner, task.rank, lanes_of(scratch)
+    matrix, down, across = panel
+    data, wide = readable(values, axes, scratch), rows + -rows % lanes
     origin = row // inner * depth * inner + row % inner
     next_origin = (row + rows) // inner * depth * inner + (row + rows) % inner
     k = task.depth_start
@@ -77,18 +78,25 @@ def contract_block(
             runs, run = (rows, count) if inner == 1 else (count, rows)
             read_runs((values, axes, scale), (start, stride), runs, run, (scratch, task.stage_at, task.stage_stride))
             start, stride = task.stage_at, task.stage_stride
+        weights, at, held, first = matrix, 0 if task.narrow else column * depth, depth, k
+        if task.packs:
+            piece = count, min(columns, rank - column), task.narrow != 0
+            pack_share((matrix, k * down + column * across, down, across), piece, 0, 1, scratch, task.panel_at)
+            weights, at, held, first = as_input(scratch), task.panel_at, count, 0
+        deep = held + -held % lanes
         left, done = (data, start, stride if inner == 1 else 1, 1 if inner == 1 else stride), count
-        if not rank:
-            shape, right = (rows, columns, count, False), (weights, column * depth, depth, k, 0)
+        if not task.narrow:
+            shape, right = (rows, columns, count, False), (weights, at, held, first, 0)
             place = out[0], out[1], out[2], add
         elif inner == 1:
-            shape, right = (rows, rank * lanes, count // lanes, True), (weights, k, deep // lanes, 0, deep)
+            shape, right = (rows, rank * lanes, count // lanes, True), (weights, at + first, deep // lanes, 0, deep)
             place, done = (scratch, task.sums_at, rank * lanes, add), count - count % lanes
         else:
-            shape, left, right = (rank, wide, count - ends, False), (weights, k, deep, 1), (data, start, 1, 0, stride)
+            shape, right = (rank, wide, count - ends, False), (data, start, 1, 0, stride)
+            left = weights, at + first, deep, 1
             place, done = (scratch, task.sums_at, wide, add), count - 1
         multiply_block(shape, left, right, place, (values, following, lines))
-        if rank and ends:
+        if task.narrow and ends:
             rest = data, start + done * (1 if inner == 1 else stride), stride, count - done
-            _finish_narrow(task, rest, (weights, k + done, deep), (scratch, task.sums_at, wide), rows, out)
+            _finish_narrow(task, rest, (weights, at + first + done, deep), (scratch, task.sums_at, wide), rows, out)
         k += count

@@ -1,32 +1,48 @@
 """Single entries of a model, at given coordinates."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from numba import uintp
 
+from fastcpd.kernels.factors import mode_table
 from fastcpd.runtime.jit import Kernel, share
 from fastcpd.runtime.memory import read_only, scratch_of, workspace
-from fastcpd.runtime.simd import first_lanes, lanes_of, load_row, splat, total
+from fastcpd.runtime.simd import first_lanes, lanes_of, load, splat, total
+from fastcpd.runtime.target import VECTOR_BYTES
 from fastcpd.runtime.threads import parts_for
+
+_PADDING = np.zeros(VECTOR_BYTES // 4, np.float32)
+
+
+@Kernel
+def _count_outside(part: int, parts: int, limits: np.ndarray, coords: np.ndarray, counts: np.ndarray) -> None:
+    first, stop = share((len(coords) + len(limits) - 1) // len(limits), part, parts)
+    count = 0
+    for start in range(first * len(limits), stop * len(limits), len(limits)):
+        for i in range(min(len(limits), len(coords) - start)):
+            count += uintp(coords[uintp(start + i)]) >= limits[uintp(i)]
+    counts[part] = count
 
 
 @Kernel
 def _cp_entries(
-    part: int, parts: int, stacked: np.ndarray, starts: np.ndarray, weights: np.ndarray,
-    coords: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
-    rank = len(weights)
+    part: int, parts: int, stacked: np.ndarray, modes: np.ndarray, rank: int, coords: np.ndarray, out: np.ndarray
+) -> None:
+    """`stacked` ends with the weights and some padding, so that a vector may run past the end of any row."""
     first, stop = share(len(out), part, parts)
+    order, weights = len(modes), modes[-1, 1] + modes[-1, 0] * rank
     for entry in range(first, stop):
-        sums = splat(out, 0)
-        for c in range(0, rank, lanes_of(out)):
-            term = load_row(weights, c)
-            for mode in range(len(starts)):
-                row = starts[uintp(mode)] + coords[uintp(entry * len(starts) + mode)] * rank
-                term = term * load_row(stacked, row + c)
+        sums, c = splat(out, 0), 0
+        while c < rank:
+            term, mode = load(stacked, weights + c), 0
+            while mode < order:
+                term = term * load(stacked, modes[uintp(mode), 1] + coords[uintp(entry * order + mode)] * rank + c)
+                mode += 1
             sums += first_lanes(term, rank - c)
+            c += lanes_of(out)
         out[uintp(entry)] = total(sums)
 
 
@@ -51,12 +67,26 @@ def _tucker_entries(
         out[entry] = rest[0]
 
 
+@functools.lru_cache(maxsize=16)
+def _limits(shape: tuple[int, ...]) -> np.ndarray:
+    """Repeated, so that vectors can compare them."""
+    return np.array(shape * 64, np.uintp)
+
+
+def all_within(coords: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Whether each row of `coords`, of dtype intp, is an index into `shape`."""
+    counts = np.empty(parts_for(coords.size), np.intp)
+    _count_outside(len(counts), _limits(shape), read_only(coords), counts)
+    return not any(counts.tolist())
+
+
 def entries(core: np.ndarray, factors: Sequence[np.ndarray], coords: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` from a Tucker core, or from CP weights, at `coords` of dtype intp."""
-    starts = np.array([0, *itertools.accumulate([factor.size for factor in factors[:-1]])])
-    parts, stacked = parts_for(len(out) * (core.size + 5 * len(factors))), np.concatenate(factors, axis=None)
+    parts = parts_for(len(out) * (core.size + 5 * len(factors)))
     if core.ndim < len(factors):
-        _cp_entries(parts, stacked, starts, read_only(core), read_only(coords), out)
-    else:
-        space = workspace(parts, core.size, out.dtype)
-        _tucker_entries(parts, stacked, starts, np.array(core.shape), read_only(core), read_only(coords), out, space)
+        stacked = np.concatenate([*[factor.ravel() for factor in factors], core, _PADDING])
+        _cp_entries(parts, stacked, mode_table(tuple(map(len, factors)), len(core)), len(core), read_only(coords), out)
+        return
+    starts = np.array([0, *itertools.accumulate([factor.size for factor in factors[:-1]])])
+    stacked, space = np.concatenate(factors, axis=None), workspace(parts, core.size, out.dtype)
+    _tucker_entries(parts, stacked, starts, np.array(core.shape), read_only(core), read_only(coords), out, space)

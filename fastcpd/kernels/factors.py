@@ -70,9 +70,11 @@ def khatri_rao_rows(
         run = min(stop - row, length - first)
         for c in range(rank, span):
             out[uintp(weights_at + c)] = out[uintp(weights_at + c - rank)]
-        read = start + first * rank
-        for j in range(0, run * rank, span):
-            for c in range(0, rank, step):  # the next row overwrites what spills over
+        read, weights = start + first * rank, load(out, weights_at)
+        for j in range(0, run * rank if rank <= step else 0, span):  # the next row overwrites what spills over
+            store(out, at + j, weights * load_row(stacked, read + j))
+        for j in range(0, run * rank if rank > step else 0, rank):
+            for c in range(0, rank, step):
                 store(out, at + j + c, load(out, weights_at + c) * load_row(stacked, read + j + c))
         row, at = row + run, at + run * rank
 

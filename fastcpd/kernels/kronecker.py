@@ -1,5 +1,6 @@
 """The Kronecker product, of which the outer product is the case of single rows."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -36,16 +37,19 @@ def _kron(
             i, j, p = (i + 1, 0, 0) if j + 1 == b_rows else (i, j + 1, 0)
 
 
+@functools.lru_cache(maxsize=256)
+def _split(sizes: tuple[int, ...]) -> int:
+    """Halves of like size keep the intermediates small and the runs long."""
+    before = [1, *itertools.accumulate(sizes, operator.mul)]
+    costs = [(2 * before[at] + before[-1] // before[at], abs(2 * at - len(sizes)), at) for at in range(1, len(sizes))]
+    return min(costs)[-1] if costs else 0
+
+
 def kron(matrices: Sequence[np.ndarray], out: np.ndarray | None = None) -> np.ndarray:
     """The product of matrices of one dtype. `out` is C-contiguous, of any shape."""
     if len(matrices) == 1 and out is None:
         return matrices[0]
-    before = [1, *itertools.accumulate([matrix.size for matrix in matrices], operator.mul)]
-    # Halves of like size keep the intermediates small and the runs long.
-    costs = [
-        (2 * before[at] + before[-1] // before[at], abs(2 * at - len(matrices)), at) for at in range(1, len(matrices))
-    ]
-    split = min(costs)[-1] if costs else 0
+    split = _split(tuple([matrix.size for matrix in matrices]))
     a, b = kron(matrices[:split] or [np.ones((1, 1), matrices[0].dtype)]), kron(matrices[split:])
     if out is None:
         out = np.empty((len(a) * len(b), a.shape[1] * b.shape[1]), a.dtype)

@@ -20,9 +20,9 @@ from fastcpd.kernels.bands import (
     splat_column,
     write_band,
 )
-from fastcpd.kernels.symmetric import cholesky, entry, inlined, packed_size, set_entry
+from fastcpd.kernels.symmetric import cholesky, entry, packed_size, set_entry
 from fastcpd.kernels.terms import HELD
-from fastcpd.runtime.jit import Kernel, helper
+from fastcpd.runtime.jit import Kernel, helper, inlined
 from fastcpd.runtime.lanewise import if_above
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import store, total
@@ -89,7 +89,9 @@ def _newton(gram: Any, triangles: Any, terms: np.ndarray, band: np.ndarray, boun
     step_at = _STEP * rank * BAND
     for r in range(rank):
         pull = if_above(_column(band, rank, _FACTOR, r), 0.0, terms[r].l1 / 2, -terms[r].l1 / 2)
-        value = _minus_columns(_slope(gram, terms, band, r) - pull, triangles, r, (0, r), band, step_at)
+        store(band, step_at + r * BAND, _slope(gram, terms, band, r) - pull)
+    for r in range(rank):  # apart from the loop above, so that at high ranks each finds its section in L1
+        value = _minus_columns(_column(band, rank, _STEP, r), triangles, r, (0, r), band, step_at)
         store(band, step_at + r * BAND, value * entry(triangles[0], triangles[1], r, r))
     overshoot = splat_column(band, 1)
     for r in range(rank - 1, -1, -1):

@@ -1,7 +1,7 @@
 """The dense MTTKRP: contract a run of modes in register tiles, then fold in the other factors.
 
-`mttkrp` fuses both steps, block by block. `contract` and `fold_partial` do one each, so that a sweep
-can fold one partial product several times. Results have their rows padded to whole vectors.
+A `fused` call does both steps, block by block. Without an axis it only contracts, so that a sweep can
+fold one partial product several times, each with a `folding` call. Results have their rows padded to whole vectors.
 """
 
 import functools
@@ -13,12 +13,12 @@ import numpy as np
 
 from fastcpd.kernels.contraction import contract_block, rows_in_block
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
-from fastcpd.kernels.panel import narrow_panel, pack
+from fastcpd.kernels.panel import pack
 from fastcpd.kernels.runs import Run
 from fastcpd.kernels.schedule import Contraction, Schedule, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel, helper
-from fastcpd.runtime.memory import scratch_of, workspace_shape
+from fastcpd.runtime.memory import read_only, scratch_of, workspace_shape
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.threads import parts_for
 
@@ -69,7 +69,7 @@ def fused_kernel(
         while row < stop:
             rows = rows_in_block(task, row, stop)
             place = (scratch, 0, columns) if folding else (out, out_at + row * columns, columns)
-            contract_block(values, axes, scale, task, lines, panel, (row, rows, 0, columns), place, scratch)
+            contract_block(values, axes, scale, task, lines, (panel, rank, 1), (row, rows, 0, columns), place, scratch)
             if folding:
                 block = scratch, 0, row, row + rows, columns
                 _fold_rows((stacked, modes, rank), block, (scratch, task.stage_at), out, out_at)
@@ -88,20 +88,41 @@ def _fold(
         _fold_rows((stacked, modes, rank), block, (scratch, 0), out, task.slot * slot_size)
 
 
-class _Prepared(NamedTuple):
-    """All of a call that depends on shapes alone."""
+Factors = Sequence[np.ndarray]
+
+
+class Call(NamedTuple):
+    """All of a product that depends on shapes alone."""
 
     kernel: Callable[..., None]
+    run: slice
     folded: list[int]  # the axes whose factors are folded in
     shape: tuple[int, int]  # of the result
     size: int  # of all its slots
     space: tuple[int, int]
     staged: bool
-    pack: Callable[[np.ndarray], np.ndarray]
+    panel: Callable[[np.ndarray], np.ndarray]
 
-    def result(self, out: np.ndarray) -> np.ndarray:
-        rows, columns = self.shape
-        return out.reshape(rows, columns) if self.size == rows * columns else out.reshape(-1, rows, columns).sum(axis=0)
+    def contract(self, source: Source, factors: Factors, buffer: np.ndarray | None = None) -> np.ndarray:
+        """Run a `fused` call. If it folds nothing, the result may go to a `buffer` of at least `size`."""
+        kernel, run, folded, shape, size, space, staged, panel_of = self
+        panel = panel_of(khatri_rao_or_factor(factors[run]))
+        if folded:
+            stacked, out = stack([factors[other] for other in folded]), np.zeros(size, panel.dtype)
+        else:
+            stacked, out = panel, np.empty(size, panel.dtype) if buffer is None else buffer[:size]
+        kernel(*(source.staged() if staged else source), panel, stacked, out, np.empty(space, panel.dtype))
+        return _summed(out, shape)
+
+    def fold(self, partial: np.ndarray, factors: Factors) -> np.ndarray:
+        """Run a `folding` call on a flat partial product."""
+        out, stacked = np.zeros(self.size, partial.dtype), stack([factors[other] for other in self.folded])
+        self.kernel(partial, stacked, out, np.empty(self.space, partial.dtype))
+        return _summed(out, self.shape)
+
+
+def _summed(slots: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    return slots.reshape(shape) if len(slots) == shape[0] * shape[1] else np.add.reduce(slots.reshape(-1, *shape))
 
 
 def _kept_axes(job: Contraction, run: Run, axis: int | None) -> tuple[tuple[int, ...], int]:
@@ -117,54 +138,39 @@ def fold_schedule(job: Contraction, parts: int, itemsize: int, run: Run, axis: i
     return schedule(job, parts, itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
 
 
-def _prepared(kernel: Kernel, plan: Schedule, job: Contraction, run: Run, axis: int | None, *more: Any) -> _Prepared:
-    (lengths, place), parts = _kept_axes(job, run, axis), len(plan.tasks)
-    folded = (
-        [] if axis is None else [other for other in range(len(run.shape)) if other != axis and not run.holds(other)]
-    )
-    shape, modes = (lengths[place], job.columns), mode_table(lengths, run.rank, place)
-    bound = kernel.bind(parts, plan.tasks, modes, run.rank, job.columns, math.prod(shape), *more)
-    space = workspace_shape(parts, plan.scratch)
-    return _Prepared(
-        bound, folded, shape, plan.slots * math.prod(shape), space, plan.staged, narrow_panel if plan.narrow else pack
+def _call(kernel: Kernel, plan: Schedule, run: Run, axis: int | None, *more: Any) -> Call:
+    (lengths, place), parts, columns = _kept_axes(run.job, run, axis), len(plan.tasks), run.job.columns
+    others = [] if axis is None else [other for other in range(len(run.shape)) if other != axis]
+    shape, modes = (lengths[place], columns), mode_table(lengths, run.rank, place)
+    return Call(
+        kernel.bind(parts, plan.tasks, modes, run.rank, columns, math.prod(shape), *more),
+        slice(run.start, run.stop),
+        [other for other in others if not run.holds(other)],
+        shape,
+        plan.slots * math.prod(shape),
+        workspace_shape(parts, plan.scratch),
+        plan.staged,
+        read_only if plan.packs else functools.partial(pack, narrow=plan.narrow),
     )
 
 
 @functools.lru_cache(maxsize=256)
-def _contraction(run: Run, axis: int | None, parts: int, itemsize: int) -> _Prepared:
+def _fused(run: Run, axis: int | None, parts: int, itemsize: int) -> Call:
     plan = fold_schedule(run.job, parts, itemsize, run, axis)
-    return _prepared(fused_kernel, plan, run.job, run, axis, plan.lines)
+    return _call(fused_kernel, plan, run, axis, plan.lines)
 
 
 @functools.lru_cache(maxsize=256)
-def _folding(run: Run, axis: int, parts: int) -> _Prepared:
+def _folding(run: Run, axis: int, parts: int) -> Call:
     job = run.job._replace(outer=run.job.rows, depth=1, inner=1)
-    return _prepared(_fold, fold_schedule(job, parts, job.itemsize, run, axis), job, run, axis)
+    return _call(_fold, fold_schedule(job, parts, job.itemsize, run, axis), run, axis)
 
 
-def _contract(call: _Prepared, source: Source, factors: Sequence[np.ndarray], run: Run, out: np.ndarray) -> np.ndarray:
-    panel = call.pack(khatri_rao_or_factor(factors[run.start : run.stop]))
-    stacked = stack([factors[other] for other in call.folded] or [panel[:0]])
-    call.kernel(*(source.staged() if call.staged else source), panel, stacked, out, np.empty(call.space, run.dtype))
-    return call.result(out)
+def fused(source: Source, run: Run, axis: int | None) -> Call:
+    """For the MTTKRP of `axis`, with `run` contracted first; or, with no axis, for that partial product."""
+    return _fused(run, axis, parts_for(run.cycles), source.values.itemsize)
 
 
-def mttkrp(source: Source, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
-    """The MTTKRP for `axis`, with `run` contracted first."""
-    call = _contraction(run, axis, parts_for(run.cycles), source.values.itemsize)
-    return _contract(call, source, factors, run, (np.zeros if call.folded else np.empty)(call.size, run.dtype))
-
-
-def contract(source: Source, factors: Sequence[np.ndarray], run: Run, buffer: np.ndarray) -> np.ndarray:
-    """The partial product of the tensor with the factors of `run`, flat, in `buffer` if it fits."""
-    call = _contraction(run, None, parts_for(run.cycles), source.values.itemsize)
-    out = buffer[: call.size] if call.size <= len(buffer) else np.empty(call.size, run.dtype)
-    return _contract(call, source, factors, run, out).ravel()
-
-
-def fold_partial(partial: np.ndarray, factors: Sequence[np.ndarray], run: Run, axis: int) -> np.ndarray:
-    """The MTTKRP for `axis`, from a partial product that keeps at least two axes."""
-    call = _folding(run, axis, parts_for(run.fold_cycles))
-    out = np.zeros(call.size, run.dtype)
-    call.kernel(partial, stack([factors[other] for other in call.folded]), out, np.empty(call.space, run.dtype))
-    return call.result(out)
+def folding(run: Run, axis: int) -> Call:
+    """For the MTTKRP of `axis`, from a partial product that keeps at least two axes."""
+    return _folding(run, axis, parts_for(run.fold_cycles))

@@ -7,21 +7,21 @@ from numba import intp, uintp
 
 from fastcpd.kernels.factors import khatri_rao_rows, mode_table, rows_scratch
 from fastcpd.kernels.mttkrp import fused_kernel
-from fastcpd.kernels.panel import pack_kernel
+from fastcpd.kernels.panel import pack_kernel, panel_size
 from fastcpd.kernels.runs import cheapest_to_fuse, run_costs
 from fastcpd.kernels.schedule import whole_task
 from fastcpd.runtime.jit import entry_point, helper, jitable
 from fastcpd.runtime.memory import aligned_empty, as_input, workspace
-from fastcpd.runtime.target import padded
+from fastcpd.runtime.target import lanes, padded
 
 _mttkrp_worker, _pack_worker = fused_kernel.worker, pack_kernel.worker
 
 
 @helper
-def _copy_rows(matrix: np.ndarray, columns: int, out: np.ndarray, at: int, stride: int) -> None:
+def _copy_rows(matrix: np.ndarray, columns: int, out: np.ndarray, at: int) -> None:
     for i in range(len(matrix)):
         for r in range(columns):
-            out[uintp(at + i * stride + r)] = matrix[uintp(i), uintp(r)]
+            out[uintp(at + i * columns + r)] = matrix[uintp(i), uintp(r)]
 
 
 @jitable
@@ -29,7 +29,7 @@ def unpadded(rows: np.ndarray, rank: int) -> np.ndarray:
     """The first `rank` columns of a matrix, moved together within its own memory."""
     flat = rows.reshape(rows.size)
     if rank < rows.shape[1]:
-        _copy_rows(rows, rank, flat, 0, rank)
+        _copy_rows(rows, rank, flat, 0)
     return flat[: len(rows) * rank].reshape(len(rows), rank)
 
 
@@ -42,7 +42,7 @@ def _stack(factors: Any, modes: np.ndarray, rank: int, dtype: np.dtype, backward
     stacked = np.empty(size, dtype)
     for axis in range(len(modes)):
         if modes[axis, 1] >= 0:
-            _copy_rows(factors[len(modes) - 1 - axis if backwards else axis], rank, stacked, modes[axis, 1], rank)
+            _copy_rows(factors[len(modes) - 1 - axis if backwards else axis], rank, stacked, modes[axis, 1])
     return as_input(stacked)
 
 
@@ -65,12 +65,11 @@ def _flat_mttkrp(
     start, stop = cheapest_to_fuse(lengths, rank, values.dtype, axis)
     job = run_costs(lengths, start, stop, rank, values.dtype)[0]
     tasks, lines, scratch = whole_task(job, job.outer * job.inner, columns, values.itemsize)
-    matrix, deep = _khatri_rao(stacked, modes[start:stop], rank), padded(job.depth, values.dtype)
-    panel = aligned_empty(deep * columns, values.dtype)
-    if tasks[0].narrow:
-        _copy_rows(matrix.reshape(job.depth, rank).T, job.depth, panel, 0, deep)
-    else:
-        _pack_worker(0, 1, as_input(matrix), job.depth, rank, False, panel)
+    panel, narrow = as_input(_khatri_rao(stacked, modes[start:stop], rank)), tasks[0].narrow != 0
+    if not tasks[0].packs:
+        packed = aligned_empty(panel_size(job.depth, rank, narrow, lanes(values.dtype)), values.dtype)
+        _pack_worker(0, 1, panel, rank, intp(1), job.depth, rank, narrow, packed)
+        panel = as_input(packed)
 
     kept = np.empty((len(modes) - stop + start, 2), np.intp)
     for i in range(len(kept)):

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.copying import copy_tile
+from fastcpd.kernels.copying import Place, copy_tile
 from fastcpd.runtime.jit import Kernel, helper, jitable, share
 from fastcpd.runtime.memory import aligned_empty, read_only
 from fastcpd.runtime.simd import lanes_of, splat, store
-from fastcpd.runtime.target import padded
+from fastcpd.runtime.target import VECTOR_BYTES
 from fastcpd.runtime.threads import parts_for
 from fastcpd.runtime.tile import CURSOR_BITS, SHORT_ROWS, SPARE_LINES, TILE_ROWS, multiply_tile
 
 _ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
-_PACKED_ROWS = 64  # at a time, so that every strip finds them in L1
+_PACKED = 2048  # elements of whole rows at a time, so that every strip finds them in L1
 
 
 @jitable
@@ -35,6 +35,12 @@ def _next_strip(vectors: int) -> tuple[int, int]:
 _strip = helper(_next_strip)
 
 
+@helper
+def last_strip(vectors: int) -> int:
+    """The width of the last strip of a panel that many vectors wide."""
+    return 3 if vectors % 3 == 0 else min(vectors, 2)
+
+
 @jitable
 def row_group(vectors: int) -> int:
     """The fewest rows that fill every tile of a panel that many vectors wide."""
@@ -45,42 +51,58 @@ def row_group(vectors: int) -> int:
     return group
 
 
-@Kernel
-def pack_kernel(
-    part: int, parts: int, matrix: np.ndarray, depth: int, columns: int, transposed: bool, out: np.ndarray
-) -> None:
+@helper
+def pack_share(matrix: Place, shape: Any, part: int, parts: int, out: np.ndarray, out_at: int) -> None:
+    """Write one part's share of a panel to `out[out_at:]`. `shape` is (depth, columns, whether it is narrow)."""
+    values, start, down, across = matrix
+    depth, columns, narrow = shape
     lanes = lanes_of(out)
-    down, across = (1, depth) if transposed else (columns, 1)
-    tall = depth >= columns  # parts share the longer side
+    tall = narrow or depth >= columns  # parts share the longer side
     first, stop = share(depth, part, parts) if tall else (0, depth)
     left, right = (0, columns) if tall else share(columns, part, parts)
-    for row in range(first, stop, _PACKED_ROWS if tall else depth):
-        rows, column = min(_PACKED_ROWS, stop - row) if tall else depth, 0
+    step = max(8, _PACKED // columns) if across == 1 else depth
+    for row in range(first, stop, step):
+        rows, column = min(step, stop - row), 0
         while column < right:
-            width = lanes * _strip((columns - column + lanes - 1) // lanes)[0]
+            width = columns if narrow else lanes * _strip((columns - column + lanes - 1) // lanes)[0]
             if column >= left:
-                at = column * depth + row * width
+                at, read = out_at + column * depth + row * width, start + row * down + column * across
                 for k in range(rows if column + width > columns else 0):
                     store(out, at + (k + 1) * width - lanes, splat(out, 0))
-                source = matrix, row * down + column * across, down, across
-                copy_tile(source, (out, at, width, 1), rows, min(width, columns - column))
+                source, target = (values, read, down, across), (out, at, width, 1)
+                lengths = rows, min(width, columns - column)
+                if narrow:
+                    source, target = (values, read, across, down), (out, out_at + row, depth + -depth % lanes, 1)
+                    lengths = lengths[1], lengths[0]
+                copy_tile(source, target, lengths[0], lengths[1])
             column += width
 
 
-def pack(matrix: np.ndarray, transposed: bool = False) -> np.ndarray:
-    """The panel of a C-contiguous matrix, or of its transpose."""
-    depth, columns = matrix.shape[::-1] if transposed else matrix.shape
-    panel = aligned_empty(depth * padded(columns, matrix.dtype), matrix.dtype)
-    pack_kernel(parts_for(len(panel)), read_only(matrix), depth, columns, transposed, panel)
-    return panel
+@Kernel
+def pack_kernel(
+    part: int, parts: int, matrix: np.ndarray, down: int, across: int, depth: int, columns: int, narrow: bool,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    pack_share((matrix, 0, down, across), (depth, columns, narrow), part, parts, out, 0)
 
 
-def narrow_panel(matrix: np.ndarray) -> np.ndarray:
-    """The narrow panel of a matrix in any layout."""
-    depth, columns = matrix.shape
-    panel = aligned_empty(columns * padded(depth, matrix.dtype), matrix.dtype)
-    panel.reshape(columns, -1)[:, :depth] = matrix.T
-    return panel
+def flat_matrix(matrix: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """A matrix as kernels read it, with the steps down and across it. It is copied unless C- or F-contiguous."""
+    return (read_only(matrix.T), 1, len(matrix)) if matrix.flags.fnc else (read_only(matrix), matrix.shape[1], 1)
+
+
+@jitable
+def panel_size(depth: int, columns: int, narrow: bool, lanes: int) -> int:
+    """In elements."""
+    return (depth + -depth % lanes) * columns if narrow else depth * (columns + -columns % lanes)
+
+
+def pack(matrix: np.ndarray, narrow: bool = False) -> np.ndarray:
+    """The panel of a matrix."""
+    shape = *matrix.shape, narrow
+    panel = aligned_empty(panel_size(*shape, VECTOR_BYTES // matrix.itemsize), matrix.dtype)
+    pack_kernel(parts_for(len(panel)), *flat_matrix(matrix), *shape, panel)
+    return read_only(panel)
 
 
 @helper

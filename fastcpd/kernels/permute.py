@@ -13,6 +13,7 @@ from fastcpd.runtime.simd import SQUARE
 from fastcpd.runtime.threads import parts_for
 
 _SMALL = 1 << 15  # elements below which NumPy has finished before a kernel starts
+_LEAST_TILE = 100  # elements that repay the finding of a tile
 _MOVERS: dict[int, Any] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 _TILE, _TILE_WIDTH = 2048, 32  # elements: a tile and its source stay in L1, even on power-of-two strides
 
@@ -51,7 +52,7 @@ def _tiling(array: np.ndarray) -> np.ndarray:
     if abs(along[1]) == 1:  # whole runs, in the order of the output
         across, width = axes[0], min(along[0], _TILE)
     else:
-        across = min(axes, key=lambda axis: (axis[0] == 1, abs(axis[1])))
+        across = min(axes, key=lambda axis: (axis[0] == 1, axis[0] * along[0] < _LEAST_TILE, abs(axis[1])))
         width = even_step(along[0], max(_TILE_WIDTH, _TILE // across[0]), SQUARE)
     height = even_step(across[0], _TILE // width, SQUARE)
     axes.remove(across)
@@ -72,4 +73,6 @@ def copy_into(out: np.ndarray, array: np.ndarray) -> np.ndarray:
 
 def contiguous(array: np.ndarray) -> np.ndarray:
     """`array` in C order, copied only if it is not."""
-    return array if array.flags.c_contiguous else copy_into(np.empty(array.shape, array.dtype), array)
+    if array.size < _SMALL or array.flags.c_contiguous:
+        return np.ascontiguousarray(array)
+    return copy_into(np.empty(array.shape, array.dtype), array)

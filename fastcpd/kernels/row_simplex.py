@@ -7,8 +7,8 @@ import numpy as np
 from numba import uintp
 
 from fastcpd.kernels.least_squares import SETTLED
-from fastcpd.kernels.symmetric import inlined, place
-from fastcpd.runtime.jit import Kernel, share
+from fastcpd.kernels.symmetric import place
+from fastcpd.runtime.jit import Kernel, inlined, share
 from fastcpd.runtime.lanewise import if_above
 from fastcpd.runtime.memory import scratch_of, workspace_shape
 from fastcpd.runtime.simd import lanes_of, load, store

@@ -6,23 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels.panel import row_group
+from fastcpd.kernels.panel import panel_size, row_group
 from fastcpd.runtime.jit import jitable
 from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
 from fastcpd.runtime.tile import SPARE_LINES
 
 KIB = 1024
 _CACHED = 16 * KIB * KIB  # the bytes of a tensor that stays in L3
+_HUGE_PANEL = KIB * KIB
 _STREAMS = 4  # one core fetches this many stretches of memory half as fast again as one
 
 # fmt: off
 TASK = np.dtype([(name, np.intp) for name in (
-    "depth", "inner", "block_rows", "block_depth",  # the contraction, and its blocks
+    "depth", "inner", "rank", "block_rows", "block_depth",  # the contraction, and its blocks
     "first_row", "rows", "segments", "segment_stride",  # the rows of this task: evenly spaced segments
     "depth_start", "depth_stop",  # its share of the sum
     "first_chunk", "stop_chunk",  # its share of the columns
     "slot",  # which copy of the output it writes to
-    "narrow", "sums_at",  # the columns of a narrow panel, or 0; and where in its scratch space they are summed
+    "narrow", "sums_at",  # whether its panel is, and where in its scratch space the tile then sums
+    "packs", "panel_at",  # whether it packs the panel itself, a block at a time, and where
     "stage_at", "stage_stride",  # how it stages the tensor in its scratch space
 )])
 # fmt: on
@@ -97,6 +99,7 @@ class Schedule(NamedTuple):
     scratch: int  # elements of scratch space for each part
     staged: bool  # whether copying each block repays itself
     narrow: bool  # which kind of panel it takes
+    packs: bool  # whether it takes the matrix instead
 
 
 @jitable
@@ -110,10 +113,10 @@ def _shares(count: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(count * part // parts for part in range(parts + 1)))
 
 
-def column_chunks(columns: int, itemsize: int) -> list[int]:
+def column_chunks(columns: int, itemsize: int, most_bytes: int = 2 * KIB) -> list[int]:
     """Edges that cut a wide panel into chunks, between its strips."""
     lanes = VECTOR_BYTES // itemsize
-    step = even_step(columns, 2 * KIB // itemsize, 3 * lanes)
+    step = even_step(columns, most_bytes // itemsize, 3 * lanes)
     return [*range(0, max(1, columns - lanes), step), columns]
 
 
@@ -170,6 +173,8 @@ def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
         block_rows = even_step(min(rows, job.inner), min(most_rows, 3 * KIB // size), group)
         room = 128 * KIB if vectors(job) > 2 else 64 * KIB
         return block_rows, even_step(job.depth, min(max(40, room // (block_rows * size)), 256))
+    if job.depth * job.columns * size > _HUGE_PANEL and rows <= 400:  # it will be packed into L2
+        return even_step(rows, 144, group), even_step(job.depth, max(96, 128 * KIB // (columns * size)), line)
     if job.depth * job.columns * size > 256 * KIB and vectors(job) > 3:  # the panel streams too: use each piece well
         return even_step(rows, 72, group), even_step(job.depth, 3 * KIB // size, line)
     block_depth = even_step(job.depth, longest_run, line)
@@ -177,24 +182,33 @@ def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
 
 
 @jitable
+def _packs_itself(job: Contraction, rows: int, block_rows: int) -> bool:
+    """Whether to pack the panel again for each block of a task's rows.
+
+    A small panel costs less than one more call. A huge one would have to go to fresh memory and back.
+    """
+    streak = rows if job.inner == 1 else min(rows, job.inner)
+    blocks, size = -(-rows // streak) * -(-streak // block_rows), job.depth * job.columns * job.itemsize
+    return (blocks - 1) * size < 32 * KIB or (blocks <= 3 and size > _HUGE_PANEL)
+
+
+@jitable
 def whole_task(job: Contraction, rows: int, columns: int, source_itemsize: int) -> tuple[np.ndarray, np.ndarray, int]:
     """All of `job` as one task, with blocks that suit shares of that many rows and columns; its lines and scratch."""
     block_rows, block_depth = _blocks(job, rows, columns)
+    narrow, packs = is_narrow(job), _packs_itself(job, rows, block_rows)
     runs, run, stride = (block_rows, block_depth, job.depth) if job.inner == 1 else (block_depth, block_rows, job.inner)
     tasks = np.zeros(1, TASK)
     task = tasks[0]
-    task["depth"], task["inner"], task["block_rows"], task["block_depth"] = (
-        job.depth,
-        job.inner,
-        block_rows,
-        block_depth,
-    )
+    task["depth"], task["inner"], task["rank"] = job.depth, job.inner, job.rank
+    task["block_rows"], task["block_depth"], task["narrow"], task["packs"] = block_rows, block_depth, narrow, packs
     task["rows"], task["segments"], task["depth_stop"] = job.outer * job.inner, 1, job.depth
+    line, lanes = CACHE_LINE // job.itemsize, VECTOR_BYTES // job.itemsize
+    sums = narrow * job.rank * (block_rows * lanes if job.inner == 1 else block_rows + -block_rows % lanes)
+    task["sums_at"], task["panel_at"] = block_rows * columns, block_rows * columns + sums
+    stage_at = task["panel_at"] + packs * panel_size(block_depth, job.rank if narrow else columns, narrow, lanes)
+    task["stage_at"] = stage_at
     # Staged runs a power of two apart would share cache sets; an odd number of lines uses them all.
-    line = CACHE_LINE // job.itemsize
-    task["narrow"], task["sums_at"] = job.rank * is_narrow(job), block_rows * columns
-    sums = task["narrow"] * (block_rows * VECTOR_BYTES // job.itemsize if job.inner == 1 else block_rows + line)
-    task["stage_at"] = stage_at = task["sums_at"] + sums + -sums % line
     task["stage_stride"] = stage_stride = run if run % (8 * line) else run + line
     return tasks, block_lines(runs, run, stride, source_itemsize), stage_at + max(runs * stage_stride, columns)
 
@@ -216,4 +230,5 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
         for name, value in ({"stop_chunk": len(chunks) - 1} | share).items():
             task[name] = value
     staged = _aliased(job) and vectors(job) >= 4 and cycles(job) > 1e7
-    return Schedule(tasks, int(tasks["slot"].max()) + 1, np.array(chunks), lines, scratch, staged, is_narrow(job))
+    slots, narrow, packs = int(tasks["slot"].max()) + 1, bool(whole["narrow"][0]), bool(whole["packs"][0])
+    return Schedule(tasks, slots, np.array(chunks), lines, scratch, staged, narrow, packs)

@@ -72,10 +72,10 @@ def readable(_: Any, values: Any, axes: Any, stage: Any) -> Any:
 def _read(source: Any, offset: int, stride: int, count: int, out: np.ndarray, at: int) -> None:
     values, axes, scale = source
     step, reading = lanes_of(out), axes[0, 0]
-    if stride == 1 and count >= step:
+    if count >= step:
         for i in range(0, count, step):
             start = min(i, count - step)  # the last vector overlaps the one before
-            cells = load_as(out, values, offset + start) * scale
+            cells = load_as(out, values, offset + start * stride, stride) * scale
             if reading != AS_IS:
                 cells = if_number(cells, cells if reading == FILLED else splat(out, 1))
             store(out, at + start, cells)

@@ -10,8 +10,8 @@ import numpy as np
 from numba import intp, uintp
 
 from fastcpd.kernels.sparse_mttkrp import AHEAD, Layout, Table, even_cuts
-from fastcpd.kernels.symmetric import inlined, packed_size
-from fastcpd.runtime.jit import Kernel, helper
+from fastcpd.kernels.symmetric import packed_size
+from fastcpd.runtime.jit import Kernel, helper, inlined
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import prefetch, store, total, vector_makers
 from fastcpd.runtime.target import VECTOR_BYTES

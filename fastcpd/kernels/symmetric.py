@@ -11,13 +11,11 @@ import numpy as np
 from numba import uintp
 
 from fastcpd.kernels.bands import BAND, load_column
-from fastcpd.runtime.jit import Kernel, helper, share
+from fastcpd.runtime.jit import Kernel, helper, inlined, share
 from fastcpd.runtime.lanewise import if_above, root
 from fastcpd.runtime.memory import read_only
 from fastcpd.runtime.simd import store
 from fastcpd.runtime.threads import parts_for
-
-inlined = functools.partial(helper, inline=True)
 
 
 @functools.lru_cache(maxsize=16)

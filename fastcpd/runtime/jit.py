@@ -16,6 +16,7 @@ from fastcpd.runtime.linking import OPTIONS, by_name, helper, publish
 _Result = TypeVar("_Result")
 
 _kernels: list["Kernel"] = []
+inlined = functools.partial(helper, inline=True)
 _worker: Any = None  # each copy of `_shell` gets its own
 
 

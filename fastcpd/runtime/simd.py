@@ -56,6 +56,21 @@ class Memory:
     def load(self, offset: Any, lanes: int | None = None) -> Any:
         return self._builder.load(self._address(offset, lanes), align=1)
 
+    def gather(self, offset: Any, stride: Any, lanes: int) -> Any:
+        """`load`, of elements `stride` apart."""
+        builder = self._builder
+        result = cgutils.alloca_once(builder, ir.VectorType(self._array.data.type.pointee, lanes))
+        with builder.if_else(builder.icmp_signed("==", stride, stride.type(1))) as (adjacent, apart):
+            with adjacent:
+                builder.store(self.load(offset, lanes), result)
+            with apart:
+                value = ir.Constant(result.type.pointee, ir.Undefined)
+                for lane in range(lanes):
+                    element = self.load(builder.add(offset, builder.mul(stride, stride.type(lane))))
+                    value = builder.insert_element(value, element, _I32(lane))
+                builder.store(value, result)
+        return builder.load(result)
+
     def store(self, offset: Any, vector: Any) -> None:
         self._builder.store(vector, self._address(offset, vector.type.count), align=1)
 
@@ -102,18 +117,18 @@ load, splat = vector_makers(1)
 
 
 @intrinsic
-def load_as(_: Any, like: Any, array: Any, offset: Any) -> Any:
-    """`load`, converting integers or narrower floats to the dtype of `like`."""
+def load_as(_: Any, like: Any, array: Any, offset: Any, stride: Any) -> Any:
+    """`load` of elements `stride` apart, converting integers or narrower floats to the dtype of `like`."""
     vector = Vector.of(like)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        value = Memory(context, builder, array, args[1]).load(args[2], vector.lanes)
+        value = Memory(context, builder, array, args[1]).gather(args[2], args[3], vector.lanes)
         if array.dtype == like.dtype:
             return value
         kind = "fpext" if isinstance(array.dtype, types.Float) else "sitofp" if array.dtype.signed else "uitofp"
         return getattr(builder, kind)(value, context.get_value_type(vector))
 
-    return vector(like, array, types.intp), emit
+    return vector(like, array, types.intp, types.intp), emit
 
 
 @intrinsic

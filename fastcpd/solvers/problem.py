@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints import Assignment, Constraints, by_mode
-from fastcpd.constraints.assignment import Stacks, exact_dtype
+from fastcpd.constraints.assignment import Stacks, assign, exact_dtype
 from fastcpd.kernels.least_squares import Solver
 from fastcpd.solvers.coupled import projection
 from fastcpd.solvers.objective import Objective
@@ -84,7 +84,7 @@ class Problem(Objective):
         self.stacks = by_mode(constraints, len(shape), list(data.labels or ()))
         self.dtype = exact_dtype(self.stacks, data.dtype)
         check_room(shape, self.rank, self.dtype, self.has_row_grams)
-        assignment = Assignment(self._implied(self.stacks), shape, self.rank, self.dtype)
+        assignment = assign(self._implied(self.stacks), shape, self.rank, self.dtype)
         stored = (data.with_unit_mode() if assignment.has_weights else data).storage(self.dtype)
         if not stored.complete:
             check_room(shape, self.rank, self.dtype, True)

@@ -4,7 +4,8 @@ import copy
 
 import numpy as np
 
-from fastcpd.constraints import Assignment, Box, Constraint, Fixed, NonNegative, Simplex
+from fastcpd.constraints import Box, Constraint, Fixed, NonNegative, Simplex
+from fastcpd.constraints.assignment import assign
 from fastcpd.solvers.driver import run
 from fastcpd.solvers.feasible import feasible
 from fastcpd.solvers.normal_form import column_norms
@@ -30,7 +31,7 @@ def _relaxed(problem: Problem) -> Problem:
     easier = tuple(tuple(each for constraint in stack for each in _sign_only(constraint)) for stack in stacks)
     if easier == stacks or problem.constraints.has_weights:
         return problem
-    assignment = Assignment(easier, problem.shape, problem.rank, problem.dtype)
+    assignment = assign(easier, problem.shape, problem.rank, problem.dtype)
     if len(set(assignment.kinds)) < len(set(problem.constraints.kinds)):  # they might come out in the wrong order
         return problem
     other = copy.copy(problem)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastcpd import checks
 from fastcpd.tensors.boxes import ranges
 from fastcpd.tensors.dense import Bases
 from fastcpd.tensors.sparse import Sparse
@@ -39,6 +40,7 @@ def sparse_columns(tensor: Sparse, bases: Bases, mode: int) -> Iterator[tuple[sl
 def sparse_product(tensor: Sparse, bases: Bases, mode: int) -> np.ndarray:
     """The whole of that product."""
     length, widths = tensor.shape[mode], _widths(tensor.shape, bases, mode)
+    checks.room_for_array((length, *widths), tensor.dtype, "the product")
     out = np.empty((length, math.prod(widths)), tensor.dtype)
     for some, columns in sparse_columns(tensor, bases, mode):
         out[:, some] = columns

@@ -165,4 +165,4 @@ class MappedBlocks(Blocks):
             for place in self.places():
                 result.transpose(np.argsort(self._axes))[self.box(place)] = self._run(reading, job_at(place), place)
 
-        return write_result(out, self.shape, reading.dtype, [self.array], fill, self._axes)
+        return write_result(out, self.shape, reading.dtype, [self.array], fill, tuple(self._axes))

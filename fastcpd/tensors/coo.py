@@ -194,7 +194,11 @@ class COO:
         check_indexable(self.ndim, "the array")
         checks.room_for_array(self._shape, self.dtype, f"a dense array of shape {self._shape}")
         array = np.full(self._shape, fill, self.dtype) if fill else np.zeros(self._shape, self.dtype)
-        array[self._indices] = self._values
+        places = self._indices[0].astype(index_dtype(array.size + 1))  # NumPy is twice as fast with one index
+        for column, length in zip(self._indices[1:], self._shape[1:], strict=True):
+            places *= length
+            places += column
+        array.ravel()[places.astype(np.intp, copy=False)] = self._values
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -4,18 +4,19 @@ import copy
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels import mttkrp as mttkrp_kernels
 from fastcpd.kernels.mode_product import mode_product
+from fastcpd.kernels.mttkrp import fused
 from fastcpd.kernels.norm import squared_norm
-from fastcpd.kernels.reconstruct import squared_residual
+from fastcpd.kernels.reconstruct import slice_residuals, squared_residual
 from fastcpd.kernels.runs import best_fused_run
 from fastcpd.kernels.source import AS_IS, FILLED, Source
-from fastcpd.tensors.boxes import model_tiles, ranges, slabs
+from fastcpd.output import inverse
+from fastcpd.tensors.boxes import ranges, slabs
 from fastcpd.tensors.plan import Plan
 from fastcpd.tensors.tree import DimensionTree, WithUnitMode
 
@@ -25,26 +26,39 @@ ROOM = 4 << 20  # bytes of an intermediate result that are never too many
 _SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernels for one more dtype
 
 
+@functools.lru_cache(maxsize=256)
+def _memory_order(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...], Callable[..., Any]]:
+    """The modes by falling stride, each one's place among those, and what puts factors in that order."""
+    modes = tuple(sorted(range(len(strides)), key=lambda mode: -abs(strides[mode]) or -math.inf))
+    return modes, inverse(modes), operator.itemgetter(*modes)
+
+
+def cheapest_order(lengths: Mapping[int, tuple[int, int]]) -> list[int]:
+    """The order in which to multiply modes, each given with its length before and after.
+
+    Swapping two neighbouring products shows that it ascends in 1/before - 1/after.
+    """
+    return sorted(lengths, key=lambda mode: 1 / lengths[mode][0] - 1 / lengths[mode][1])
+
+
 class Dense:
     """The tensor `scale * array`, read as `dtype`, with NaN treated as `reading` says.
 
     Kernels know only C order, so they see the modes sorted by falling stride: their *axis* i
-    is mode `modes[i]`.
+    is mode `modes[i]`, and mode n is axis `axes[n]`.
     """
 
     residual_noise, complete = 0.0, True
 
     def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> None:
         self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
-        self.modes = list(range(array.ndim))
-        if not array.flags.c_contiguous:
-            self.modes.sort(key=[-abs(stride) or -math.inf for stride in array.strides].__getitem__)
-            array = array.transpose(self.modes)
+        in_order = array.flags.c_contiguous
+        self.modes, self.axes, self.by_axis = _memory_order((0,) * array.ndim if in_order else array.strides)
+        array = array if in_order else array.transpose(self.modes)
         if array.size <= (4 if reading == FILLED else 1) * _SMALL:
             array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
             if reading != AS_IS:
                 array, reading = gaps_filled(array, 0) if reading == FILLED else (array == array).astype(dtype), AS_IS
-        self.by_axis = operator.itemgetter(*self.modes)  # puts factors in the order of the axes
         self.axis_lengths = array.shape
         self.source = Source.of(array, dtype, scale, reading)
 
@@ -55,8 +69,8 @@ class Dense:
         if self.shape[-1] > 1 or len(self.shape) == 2:
             return DimensionTree(self, rank)
         rest = copy.copy(self)  # the same memory, read with one mode fewer
-        rest.shape, rest.modes = self.shape[:-1], [mode for mode in self.modes if mode < len(self.shape) - 1]
-        rest.by_axis = operator.itemgetter(*rest.modes)
+        rest.shape = self.shape[:-1]
+        rest.modes, rest.axes, rest.by_axis = _memory_order(tuple(len(self.axes) - axis for axis in self.axes[:-1]))
         rest.axis_lengths = rest.by_axis(rest.shape)
         return WithUnitMode(DimensionTree(rest, rank), self)
 
@@ -70,26 +84,23 @@ class Dense:
         return np.unravel_index(start + places, self.shape)
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        axis = self.modes.index(mode)
+        axis = self.axes[mode]
         run = best_fused_run(self.axis_lengths, factors[0].shape[1], self.dtype, axis)
-        return mttkrp_kernels.mttkrp(self.source, self.by_axis(factors), run, axis)
+        return fused(self.source, run, axis).contract(self.source, self.by_axis(factors))
 
     def mode_product(self, matrix: np.ndarray, mode: int, out: np.ndarray) -> None:
         """Fill `out`, which is C-contiguous in the order of the axes."""
-        axis, lengths = self.modes.index(mode), self.axis_lengths
-        mode_product(self.source, matrix, math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :]), out.ravel())
+        mode_product(self.source, matrix, self.axis_lengths, self.axes[mode], out.ravel())
 
     def shrunk(self, mode: int, basis: np.ndarray) -> np.ndarray:
         """The tensor times one transposed basis."""
         out = np.empty([basis.shape[1] if other == mode else self.shape[other] for other in self.modes], self.dtype)
         self.mode_product(basis.T.astype(self.dtype, copy=False), mode, out)
-        return out.transpose(list(map(self.modes.index, range(len(self.modes)))))
+        return out.transpose(self.axes)
 
     def projected(self, bases: Bases) -> np.ndarray:
         """The tensor times each transposed basis. Where the first product would rival it, a slab at a time."""
-        modes = [mode for mode, basis in enumerate(bases) if basis is not None]
-        # Swapping two neighbouring products shows that the cheapest order ascends in 1/I - 1/J.
-        modes.sort(key=lambda mode: 1 / len(bases[mode]) - 1 / bases[mode].shape[1])
+        modes = cheapest_order({mode: basis.shape for mode, basis in enumerate(bases) if basis is not None})
         length, width = bases[modes[0]].shape
         first_product = self.array.size // length * width * self.dtype.itemsize
         cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))
@@ -110,21 +121,20 @@ class Dense:
             out[() if cut in modes else box] += product(Dense(self.array[box], self.dtype, self.scale), some)
         return out
 
+    @property
+    def _compared(self) -> tuple[Source, Source | None]:
+        """The values that a model is compared with, and their weights."""
+        return self.source, None
+
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
-        return squared_residual(self.source, self.by_axis(factors))
+        return squared_residual(*self._compared, self.by_axis(factors))
 
     @functools.cached_property
     def squared_norm(self) -> float:
         return squared_norm(self.source, self.array.size, self.dtype)
 
     def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        sums, axis, array = np.zeros(self.shape[mode]), self.modes.index(mode), self.array.transpose(self.modes)
-        for tile, model in model_tiles(self.by_axis(factors)):
-            model -= array[tile] if self.scale == 1 else np.multiply(array[tile], self.scale, dtype=model.dtype)
-            misses = model if self.complete else gaps_filled(model, 0)
-            misses = misses.reshape(math.prod(model.shape[:axis]), model.shape[axis], -1)
-            sums[tile[axis]] += np.einsum("lir,lir->i", misses, misses)
-        return sums
+        return slice_residuals(*self._compared, self.by_axis(factors), self.axes[mode])
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
         view, length = self.array.transpose(*(other for other in self.modes if other != mode), mode), self.shape[mode]

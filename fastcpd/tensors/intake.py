@@ -98,7 +98,9 @@ def _mask(value: Any, name: str, tensor: Any) -> Any:
 
 def as_blocks(tensor: Any, observed: Any = None, entry_weights: Any = None) -> Blocks | None:
     """A Dask array or a mapped file, unread, with its masks. None for any other tensor."""
-    array = tensor if type(tensor) is np.ndarray else unlabelled(tensor)
+    if type(tensor) is np.ndarray and tensor.base is None:
+        return None
+    array = unlabelled(tensor)
     mapped = isinstance(array, np.ndarray) and array.size > blocks.SMALLEST_BLOCK and checks.is_mapped(array)
     if not (mapped or is_dask(array)):
         return None

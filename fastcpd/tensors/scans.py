@@ -98,7 +98,7 @@ def _drawn_cells(share: float, part: Local, origin: Origin) -> list[np.ndarray]:
         for box in tiles(array.shape, box_steps(array.shape, 1 << 16)):
             hashes = functools.reduce(np.add.outer, [each[cut] for each, cut in zip(by_axis, box, strict=True)])
             inside = np.unravel_index(np.flatnonzero((hashes <= limit) & (array[box] > 0)), hashes.shape)
-            found.append((array[box][inside], *(inside[axis] + box[axis].start for axis in np.argsort(part.modes))))
+            found.append((array[box][inside], *(inside[axis] + box[axis].start for axis in part.axes)))
     else:
         for values, cells in part.pieces():
             places = np.flatnonzero(values > 0)

@@ -3,12 +3,12 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastcpd.checks import is_mapped
-from fastcpd.kernels import mttkrp as mttkrp_kernels
+from fastcpd.kernels.mttkrp import Call, folding, fused
 from fastcpd.kernels.runs import Run, all_runs, best_fused_run
 from fastcpd.runtime.memory import aligned_empty
 from fastcpd.tensors.plan import Plan
@@ -19,19 +19,13 @@ if TYPE_CHECKING:
 _MIB = 1 << 20
 
 
-class _Partial(NamedTuple):
-    run: Run
-    factors: Sequence[np.ndarray]  # those that made it
-    values: np.ndarray
-
-
 @functools.lru_cache(maxsize=256)
 def _best_tree_run(
     lengths: tuple[int, ...], rank: int, dtype: np.dtype, upcoming: tuple[int, ...], budget: int
 ) -> Run | None:
     """The run whose partial product is cheapest for each update it serves, if any beats fusing."""
-    fused = best_fused_run(lengths, rank, dtype, upcoming[0])
-    best, lowest = None, fused.cycles + fused.fold_cycles
+    direct = best_fused_run(lengths, rank, dtype, upcoming[0])
+    best, lowest = None, direct.cycles + direct.fold_cycles
     for run in all_runs(lengths, rank, dtype):
         served = next(count for count, axis in enumerate(upcoming) if run.holds(axis))
         if served > 1 and run.partial_bytes + run.panel_bytes <= budget:
@@ -47,30 +41,31 @@ class DimensionTree(Plan):
 
     def __init__(self, tensor: "Dense", rank: int) -> None:
         super().__init__(tensor.shape, tensor.dtype, rank)
-        order, budget = len(tensor.shape), max(16 * _MIB, tensor.array.nbytes // 6)
-        self._tensor, budget = tensor, min(budget, 256 * _MIB) if is_mapped(tensor.array) else budget
-        self._axes = axes = [tensor.modes.index(mode) for mode in range(order)]
-        self._runs = [
-            _best_tree_run(tensor.axis_lengths, rank, tensor.dtype, (*axes[mode:], *axes[:mode]), budget)
-            for mode in range(order)
-        ]
-        size = max((run.job.rows * run.job.columns for run in self._runs if run), default=0)
-        self._buffer = aligned_empty(size, tensor.dtype)
-        self._partial: _Partial | None = None
+        budget = max(16 * _MIB, tensor.array.nbytes // 6)
+        budget = min(budget, 256 * _MIB) if is_mapped(tensor.array) else budget
+        lengths, axes = tensor.axis_lengths, tensor.axes
+        self._source, self._by_axis = tensor.source, tensor.by_axis
+        # For each mode: the pass that it makes if it must, and the folds by which that serves each mode.
+        self._passes: list[tuple[Call, dict[int, Call]]] = []
+        for mode, axis in enumerate(axes):
+            if run := _best_tree_run(lengths, rank, tensor.dtype, (*axes[mode:], *axes[:mode]), budget):
+                folds = {other: folding(run, kept) for other, kept in enumerate(axes) if not run.holds(kept)}
+                self._passes.append((fused(tensor.source, run, None), folds))
+            else:
+                self._passes.append((fused(tensor.source, best_fused_run(lengths, rank, tensor.dtype, axis), axis), {}))
+        self._buffer = aligned_empty(max((call.size for call, folds in self._passes if folds), default=0), tensor.dtype)
+        self._folds: dict[int, Call] = {}
+        self._partial, self._made_from = self._buffer, ()
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        axis, by_axis, partial = self._axes[mode], self._tensor.by_axis(factors), self._partial
-        if not (
-            partial
-            and not partial.run.holds(axis)
-            and all(map(operator.is_, partial.factors, by_axis[partial.run.start :]))
-        ):
-            run, self._partial = self._runs[mode], None  # an interrupt may leave the buffer half written
-            if run is None:
-                return self._tensor.mttkrp(factors, mode)
-            values = mttkrp_kernels.contract(self._tensor.source, by_axis, run, self._buffer)
-            partial = self._partial = _Partial(run, by_axis[run.start : run.stop], values)
-        return mttkrp_kernels.fold_partial(partial.values, by_axis, partial.run, axis)
+        by_axis, fold = self._by_axis(factors), self._folds.get(mode)
+        if not (fold and all(map(operator.is_, self._made_from, by_axis[fold.run]))):
+            (call, folds), self._folds = self._passes[mode], {}  # an interrupt may leave the buffer half written
+            if not folds:
+                return call.contract(self._source, by_axis)
+            self._partial = call.contract(self._source, by_axis, self._buffer).ravel()
+            self._made_from, self._folds, fold = by_axis[call.run], folds, folds[mode]
+        return fold.fold(self._partial, by_axis)
 
 
 class WithUnitMode(Plan):

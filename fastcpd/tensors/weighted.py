@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastcpd.kernels.reconstruct import squared_residual
-from fastcpd.kernels.source import FILLED, KNOWN
+from fastcpd.kernels.source import FILLED, KNOWN, Source
 from fastcpd.kernels.sparse_rows import ONES, VALUES
 from fastcpd.kernels.symmetric import packed_size
 from fastcpd.tensors.coo import COO
@@ -59,8 +58,9 @@ class WeightedDense(Dense):
     def unweighted(self) -> "WeightedDense":
         return self if self._weights is None else WeightedDense(self._data, self.dtype, self.scale)
 
-    def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
-        return squared_residual(self._values, self.by_axis(factors), self._weight_tensor.source)
+    @property
+    def _compared(self) -> tuple[Source, Source | None]:
+        return self._values, self._weight_tensor.source
 
     @functools.cached_property
     def squared_norm(self) -> float:
