@@ -25,8 +25,11 @@ def measure(label):
         (folder / "baseline.py").write_text(_BASELINE)
         (folder / "fit.py").write_text(_FIT)
 
+        # An installed package comes with its bytecode, which a checkout may lack.
+        bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+
         def seconds(script, cache):
-            env = os.environ | {"NUMBA_CACHE_DIR": str(folder / cache)}
+            env = os.environ | {"NUMBA_CACHE_DIR": str(folder / cache), **bytecode}
             return once(lambda: subprocess.run([sys.executable, script], cwd=folder, env=env, check=True))
 
         # The first pair fills the caches.

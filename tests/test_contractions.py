@@ -153,7 +153,7 @@ def test_multi_mode_dot_shrinks_before_it_grows():
     np.testing.assert_array_equal(found, np.full((long, 1), long))
 
 
-NARROW = [(50, 1003, 1), (700, 256, 1), (9, 20011, 1), (1, 301, 2503), (7, 130, 59), (1, 9001, 48), (5, 41, 9001)]
+NARROW = [(500, 1003, 1), (1700, 256, 1), (19, 20011, 1), (1, 301, 2503), (70, 130, 59), (1, 9001, 48), (5, 41, 9001)]
 
 
 @pytest.mark.parametrize("layout", ["C", "strided"])

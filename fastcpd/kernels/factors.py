@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba import uintp
 
-from fastcpd.runtime.jit import Kernel, helper, jitable, share
+from fastcpd.runtime.jit import Kernel, compact, jitable, share
 from fastcpd.runtime.memory import read_only, scratch_of, workspace
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.target import lanes
@@ -34,7 +34,7 @@ def mode_table(lengths: tuple[int, ...], rank: int, left_out: int = -1) -> np.nd
     return table
 
 
-@helper
+@compact
 def fibre_weights(stacked: np.ndarray, modes: np.ndarray, rank: int, fibre: int, out: np.ndarray, at: int) -> int:
     """Multiply the factor rows that a fibre along the last mode shares, into `out[at:]`.
 
@@ -56,7 +56,7 @@ def fibre_weights(stacked: np.ndarray, modes: np.ndarray, rank: int, fibre: int,
     return left_out
 
 
-@helper
+@compact
 def khatri_rao_rows(
     stacked: np.ndarray, modes: np.ndarray, rank: int, row: int, stop: int, out: np.ndarray, at: int
 ) -> None:

@@ -8,6 +8,7 @@ from numba import uintp
 from fastcpd.kernels.bands import BAND, band_starts, clear_padding, load_column, parts_for_bands, read_band
 from fastcpd.kernels.terms import HELD, unconstrained
 from fastcpd.runtime.jit import Kernel
+from fastcpd.runtime.lanewise import clip
 from fastcpd.runtime.memory import as_input, read_only, scratch_of, workspace
 from fastcpd.runtime.simd import total
 
@@ -26,7 +27,7 @@ def gram_kernel(
             for r in range(rank):
                 at, term = (uintp(i), uintp(r)), terms[uintp(r)]
                 further = new[at] + beta * (new[at] - old[at])
-                further = min(max(further, kept * new[at] if kept else term.lower), term.upper)
+                further = clip(further, kept * new[at] if kept else term.lower, term.upper)
                 pushed[at] = further if (new[at] != 0) & (term.form != HELD) else new[at]
         read_band(as_input(pushed) if len(pushed) else new, row, rank, band, 0)
         clear_padding(band, len(new) - row, rank)

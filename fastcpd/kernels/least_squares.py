@@ -22,8 +22,8 @@ from fastcpd.kernels.bands import (
 )
 from fastcpd.kernels.symmetric import cholesky, entry, packed_size, set_entry
 from fastcpd.kernels.terms import HELD
-from fastcpd.runtime.jit import Kernel, helper, inlined
-from fastcpd.runtime.lanewise import if_above
+from fastcpd.runtime.jit import Kernel, compact, helper, inlined
+from fastcpd.runtime.lanewise import clip, if_above
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import store, total
 
@@ -38,11 +38,6 @@ _FACTOR, _MTTKRP, _STEP, _FLOOR, SECTIONS = range(5)
 @inlined
 def _column(band: np.ndarray, rank: int, section: int, r: int) -> Any:
     return load_column(band, (section * rank + r) * BAND)
-
-
-@inlined
-def _clip(x: Any, low: Any, high: Any) -> Any:
-    return if_above(low, x, low, if_above(x, high, high, x))
 
 
 @helper
@@ -61,7 +56,7 @@ def _slope(gram: Any, terms: np.ndarray, band: np.ndarray, r: int) -> Any:
     return _minus_columns(target, gram, r, (0, rank), band, 0)
 
 
-@helper
+@compact
 def _objective(gram: Any, rows: int, rank: int, band: np.ndarray) -> float:
     clear_padding(band, rows, rank)
     result = 0.0
@@ -78,7 +73,7 @@ def _face(terms: np.ndarray, band: np.ndarray, r: int) -> tuple[Any, Any]:
     column, low = _column(band, len(terms), _FACTOR, r), _column(band, len(terms), _FLOOR, r)
     high = splat_column(band, terms[r].upper)
     if terms[r].l1 > 0:
-        return if_above(0.0, column, low, _clip(0.0, low, high)), if_above(column, 0.0, high, _clip(0.0, low, high))
+        return if_above(0.0, column, low, clip(0.0, low, high)), if_above(column, 0.0, high, clip(0.0, low, high))
     return low, high
 
 
@@ -117,8 +112,8 @@ def hals_cycle(gram: Any, terms: np.ndarray, band: np.ndarray) -> float:
             reach = 1.0 / curvature  # infinite where the data say nothing of an entry
             moved = column + _slope(gram, terms, band, r) * if_above(curvature, 1e-300, reach, 0.0)
             if terms[r].l1 > 0:
-                moved -= _clip(moved, -terms[r].l1 / 2 * reach, terms[r].l1 / 2 * reach)
-            moved = _clip(moved, _column(band, rank, _FLOOR, r), terms[r].upper)
+                moved -= clip(moved, -terms[r].l1 / 2 * reach, terms[r].l1 / 2 * reach)
+            moved = clip(moved, _column(band, rank, _FLOOR, r), terms[r].upper)
             store(band, r * BAND, moved)
             gain += total((moved - column) * (moved - column) * curvature)
     return gain
@@ -144,7 +139,7 @@ def read_problem(terms: np.ndarray, old: np.ndarray, mttkrp: np.ndarray, row: in
         store(band, (_FLOOR * rank + r) * BAND, splat_column(band, terms[r].lower))
 
 
-@helper
+@compact
 def _factorised(
     gram: np.ndarray, terms: np.ndarray, noise: float, damping: float, triangles: np.ndarray, top: int
 ) -> float:
@@ -156,7 +151,8 @@ def _factorised(
     for r in range(rank):
         if terms[r].form != HELD and gram[r, r] > 0:
             reciprocal = triangles[top + r, r]
-            least = min(least, 1 / (reciprocal * reciprocal * (gram[r, r] + terms[r].ridge)) if reciprocal else 0.0)
+            pivot = 1 / (reciprocal * reciprocal * (gram[r, r] + terms[r].ridge)) if reciprocal else 0.0
+            least = if_above(least, pivot, pivot, least)
     return least
 
 

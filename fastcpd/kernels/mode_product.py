@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.contraction import contract_block, rows_in_block
+from fastcpd.kernels.contraction import contract_block, panel_for, rows_in_block
 from fastcpd.kernels.copying import copy_tile
-from fastcpd.kernels.panel import flat_matrix, multiply_block, pack
+from fastcpd.kernels.panel import multiply_block
 from fastcpd.kernels.schedule import KIB, Contraction, block_lines, cycles, even_step, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel, share
@@ -23,8 +23,8 @@ _ROWS, _DEPTH = 8, 16  # of a block of the matrix: the streams that are written,
 
 @Kernel
 def _across_fibres(
-    part: int, _: int, tasks: np.ndarray, chunks: np.ndarray, lines: np.ndarray, values: np.ndarray, axes: Any,
-    scale: float, panel: np.ndarray, down: int, across: int, slots: np.ndarray, space: np.ndarray,
+    part: int, _: int, tasks: np.ndarray, chunks: np.ndarray, lines: np.ndarray, narrow: Any, values: np.ndarray,
+    axes: Any, scale: float, panel: np.ndarray, down: int, across: int, slots: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
     """Vectors run along the new mode. It suits any tensor, but each block has to be copied into place."""
     task, scratch = tasks[part], scratch_of(space, part)
@@ -36,7 +36,7 @@ def _across_fibres(
         for chunk in range(task.first_chunk, task.stop_chunk):
             column, columns = chunks[chunk], chunks[chunk + 1] - chunks[chunk]
             block, place = (row, rows, column, columns), (scratch, 0, columns)
-            contract_block(values, axes, scale, task, lines, (panel, down, across), block, place, scratch)
+            contract_block((values, scale, lines), axes, task, (panel, down, across), narrow, block, place, scratch)
             at, wanted = (row // inner * length + column) * inner + row % inner, min(columns, length - column)
             if inner == 1:
                 copy_tile((as_input(scratch), 0, columns, 1), (out, at, length, 1), rows, wanted)
@@ -92,18 +92,17 @@ def job_and_cost(lengths: tuple[int, ...], axis: int, length: int, dtype: np.dty
 def _product(job: Contraction, parts: int, itemsize: int, in_place: bool) -> Callable[..., None]:
     """`mode_product`, with all that depends on shapes alone worked out."""
     if in_place and _suits_rows(job, parts):
-        step = even_step(job.inner, 4 * KIB // job.itemsize, 3 * VECTOR_BYTES // job.itemsize)
-        along_rows = _along_rows.bind(
-            parts, job.depth, job.inner, step, block_lines(min(job.depth, _DEPTH), step, job.inner, itemsize)
-        )
+        step = even_step(job.inner, 4 * KIB // itemsize, 3 * VECTOR_BYTES // itemsize)
+        lines = block_lines(min(job.depth, _DEPTH), step, job.inner, itemsize)
+        along_rows = _along_rows.bind(parts, job.depth, job.inner, step, lines)
         return lambda source, matrix, out: along_rows(source.values, read_only(matrix), out)
-    tasks, copies, chunks, lines, scratch, staged, narrow, packs = schedule(job, parts, itemsize)
-    kernel, space = _across_fibres.bind(len(tasks), tasks, chunks, lines), workspace_shape(len(tasks), scratch)
+    plan = schedule(job, parts, itemsize)
+    kernel = _across_fibres.bind(len(plan.tasks), plan.tasks, plan.chunks, plan.lines, plan.narrow)
+    copies, staged, space = plan.slots, plan.staged, workspace_shape(len(plan.tasks), plan.scratch)
 
     def across_fibres(source: Source, matrix: np.ndarray, out: np.ndarray) -> None:
         slots = out if copies == 1 else np.empty(copies * len(out), out.dtype)
-        panel = flat_matrix(matrix.T) if packs else (pack(matrix.T, narrow), 0, 0)
-        kernel(*(source.staged() if staged else source), *panel, slots, np.empty(space, out.dtype))
+        kernel(*(source.staged() if staged else source), *panel_for(plan, matrix.T), slots, np.empty(space, out.dtype))
         if copies > 1:
             slots.reshape(copies, -1).sum(axis=0, out=out)
 

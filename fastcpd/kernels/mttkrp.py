@@ -11,21 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels.contraction import contract_block, rows_in_block
+from fastcpd.kernels.contraction import contract_block, panel_for, rows_in_block
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
-from fastcpd.kernels.panel import pack
 from fastcpd.kernels.runs import Run
 from fastcpd.kernels.schedule import Contraction, Schedule, schedule
 from fastcpd.kernels.source import Source
-from fastcpd.runtime.jit import Kernel, helper
-from fastcpd.runtime.memory import read_only, scratch_of, workspace_shape
+from fastcpd.runtime.jit import Kernel, compact
+from fastcpd.runtime.memory import scratch_of, workspace_shape
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.threads import parts_for
 
 _FOLD_ROWS = 16  # few enough to stay in L1 while each vector of columns goes down them
 
 
-@helper
+@compact
 def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: int) -> None:
     """Add rows of a partial product, each times its factor rows, to their rows of `out`."""
     stacked, modes, rank = factors
@@ -58,18 +57,19 @@ def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: 
 @Kernel
 def fused_kernel(
     part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
-    lines: np.ndarray, values: np.ndarray, axes: Any, scale: float, panel: np.ndarray, stacked: np.ndarray,
-    out: np.ndarray, space: np.ndarray,
+    lines: np.ndarray, narrow: Any, values: np.ndarray, axes: Any, scale: float, panel: np.ndarray, down: int,
+    across: int, stacked: np.ndarray, out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
     task, scratch = tasks[part], scratch_of(space, part)
     out_at, folding = task.slot * slot_size, len(modes) > 1
+    tensor, weights = (values, scale, lines), (panel, down, across)
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         stop = row + task.rows
         while row < stop:
             rows = rows_in_block(task, row, stop)
             place = (scratch, 0, columns) if folding else (out, out_at + row * columns, columns)
-            contract_block(values, axes, scale, task, lines, (panel, rank, 1), (row, rows, 0, columns), place, scratch)
+            contract_block(tensor, axes, task, weights, narrow, (row, rows, 0, columns), place, scratch)
             if folding:
                 block = scratch, 0, row, row + rows, columns
                 _fold_rows((stacked, modes, rank), block, (scratch, task.stage_at), out, out_at)
@@ -100,18 +100,18 @@ class Call(NamedTuple):
     shape: tuple[int, int]  # of the result
     size: int  # of all its slots
     space: tuple[int, int]
-    staged: bool
-    panel: Callable[[np.ndarray], np.ndarray]
+    plan: Schedule
 
     def contract(self, source: Source, factors: Factors, buffer: np.ndarray | None = None) -> np.ndarray:
         """Run a `fused` call. If it folds nothing, the result may go to a `buffer` of at least `size`."""
-        kernel, run, folded, shape, size, space, staged, panel_of = self
-        panel = panel_of(khatri_rao_or_factor(factors[run]))
+        kernel, run, folded, shape, size, space, plan = self
+        panel, down, across = panel_for(plan, khatri_rao_or_factor(factors[run]))
         if folded:
             stacked, out = stack([factors[other] for other in folded]), np.zeros(size, panel.dtype)
         else:
             stacked, out = panel, np.empty(size, panel.dtype) if buffer is None else buffer[:size]
-        kernel(*(source.staged() if staged else source), panel, stacked, out, np.empty(space, panel.dtype))
+        tensor = source.staged() if plan.staged else source
+        kernel(*tensor, panel, down, across, stacked, out, np.empty(space, panel.dtype))
         return _summed(out, shape)
 
     def fold(self, partial: np.ndarray, factors: Factors) -> np.ndarray:
@@ -149,15 +149,14 @@ def _call(kernel: Kernel, plan: Schedule, run: Run, axis: int | None, *more: Any
         shape,
         plan.slots * math.prod(shape),
         workspace_shape(parts, plan.scratch),
-        plan.staged,
-        read_only if plan.packs else functools.partial(pack, narrow=plan.narrow),
+        plan,
     )
 
 
 @functools.lru_cache(maxsize=256)
 def _fused(run: Run, axis: int | None, parts: int, itemsize: int) -> Call:
     plan = fold_schedule(run.job, parts, itemsize, run, axis)
-    return _call(fused_kernel, plan, run, axis, plan.lines)
+    return _call(fused_kernel, plan, run, axis, plan.lines, plan.narrow)
 
 
 @functools.lru_cache(maxsize=256)

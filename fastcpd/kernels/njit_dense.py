@@ -7,14 +7,15 @@ from numba import intp, uintp
 
 from fastcpd.kernels.factors import khatri_rao_rows, mode_table, rows_scratch
 from fastcpd.kernels.mttkrp import fused_kernel
-from fastcpd.kernels.panel import pack_kernel, panel_size
+from fastcpd.kernels.narrow import narrow_kernel
+from fastcpd.kernels.panel import pack_kernel
 from fastcpd.kernels.runs import cheapest_to_fuse, run_costs
-from fastcpd.kernels.schedule import whole_task
+from fastcpd.kernels.schedule import is_narrow, panel_size, whole_task
 from fastcpd.runtime.jit import entry_point, helper, jitable
 from fastcpd.runtime.memory import aligned_empty, as_input, workspace
 from fastcpd.runtime.target import lanes, padded
 
-_mttkrp_worker, _pack_worker = fused_kernel.worker, pack_kernel.worker
+_mttkrp_worker, _pack_worker, _narrow_worker = fused_kernel.worker, pack_kernel.worker, narrow_kernel.worker
 
 
 @helper
@@ -65,17 +66,26 @@ def _flat_mttkrp(
     start, stop = cheapest_to_fuse(lengths, rank, values.dtype, axis)
     job = run_costs(lengths, start, stop, rank, values.dtype)[0]
     tasks, lines, scratch = whole_task(job, job.outer * job.inner, columns, values.itemsize)
-    panel, narrow = as_input(_khatri_rao(stacked, modes[start:stop], rank)), tasks[0].narrow != 0
+    matrix = as_input(_khatri_rao(stacked, modes[start:stop], rank))
+    narrow, panel, one = is_narrow(job), matrix, intp(1)
     if not tasks[0].packs:
         packed = aligned_empty(panel_size(job.depth, rank, narrow, lanes(values.dtype)), values.dtype)
-        _pack_worker(0, 1, panel, rank, intp(1), job.depth, rank, narrow, packed)
+        if narrow:
+            _narrow_worker(0, 1, matrix, rank, one, job.depth, rank, packed)
+        else:
+            _pack_worker(0, 1, matrix, rank, one, job.depth, rank, packed)
         panel = as_input(packed)
 
     kept = np.empty((len(modes) - stop + start, 2), np.intp)
     for i in range(len(kept)):
         kept[i, 0], kept[i, 1] = modes[i if i < start else i + stop - start]
     out, space = np.zeros(lengths[axis] * columns, values.dtype), workspace(1, scratch, values.dtype)
-    _mttkrp_worker(0, 1, tasks, kept, rank, columns, len(out), lines, values, None, 1.0, panel, stacked, out, space)
+    before = intp(0), one, tasks, kept, rank, columns, len(out), lines
+    after = values, None, 1.0, panel, rank, one, stacked, out, space
+    if narrow:
+        _mttkrp_worker(*before, narrow, *after)
+    else:
+        _mttkrp_worker(*before, None, *after)
     return unpadded(out.reshape(-1, columns), rank)
 
 

@@ -41,7 +41,8 @@ def _squares(
             at += step
         at, rest = start + 4 * gap, total(a + b + c + d)
         while at < start + count:
-            rest += float64(data[uintp(at)]) ** 2
+            cell = float64(data[uintp(at)])
+            rest += cell * cell
             at += 1
         result += rest
         first += count

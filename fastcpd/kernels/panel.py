@@ -2,7 +2,6 @@
 
 A panel is cut into strips one to three vectors wide. The strip that starts at column c holds
 its rows one after another, from element c * depth on. Columns past the edge are zero.
-A *narrow* panel has too few columns to fill its vectors. It is stored transposed, each row padded with junk.
 """
 
 import math
@@ -11,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from fastcpd.kernels.copying import Place, copy_tile
-from fastcpd.runtime.jit import Kernel, helper, jitable, share
-from fastcpd.runtime.memory import aligned_empty, read_only
+from fastcpd.runtime.jit import Kernel, compact, helper, jitable, share
 from fastcpd.runtime.simd import lanes_of, splat, store
-from fastcpd.runtime.target import VECTOR_BYTES
-from fastcpd.runtime.threads import parts_for
 from fastcpd.runtime.tile import CURSOR_BITS, SHORT_ROWS, SPARE_LINES, TILE_ROWS, multiply_tile
 
 _ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
@@ -51,61 +47,35 @@ def row_group(vectors: int) -> int:
     return group
 
 
-@helper
-def pack_share(matrix: Place, shape: Any, part: int, parts: int, out: np.ndarray, out_at: int) -> None:
-    """Write one part's share of a panel to `out[out_at:]`. `shape` is (depth, columns, whether it is narrow)."""
-    values, start, down, across = matrix
-    depth, columns, narrow = shape
-    lanes = lanes_of(out)
-    tall = narrow or depth >= columns  # parts share the longer side
-    first, stop = share(depth, part, parts) if tall else (0, depth)
-    left, right = (0, columns) if tall else share(columns, part, parts)
-    step = max(8, _PACKED // columns) if across == 1 else depth
-    for row in range(first, stop, step):
-        rows, column = min(step, stop - row), 0
+@compact
+def pack_share(matrix: Place, depth: int, columns: int, part: int, parts: int, out: np.ndarray, out_at: int) -> None:
+    """Write one part's share of the panel to `out[out_at:]`."""
+    (values, start, down, across), lanes = matrix, lanes_of(out)
+    tall = depth >= columns  # parts share the longer side
+    first, stop = share(depth if tall else columns, part, parts)
+    row, bottom, left, right = (first, stop, 0, columns) if tall else (0, depth, first, stop)
+    while row < bottom:
+        rows, column = min(8 + _PACKED // columns if across == 1 else depth, bottom - row), 0
         while column < right:
-            width = columns if narrow else lanes * _strip((columns - column + lanes - 1) // lanes)[0]
+            width = lanes * _strip((columns - column + lanes - 1) // lanes)[0]
             if column >= left:
-                at, read = out_at + column * depth + row * width, start + row * down + column * across
+                at = out_at + column * depth + row * width
                 for k in range(rows if column + width > columns else 0):
                     store(out, at + (k + 1) * width - lanes, splat(out, 0))
-                source, target = (values, read, down, across), (out, at, width, 1)
-                lengths = rows, min(width, columns - column)
-                if narrow:
-                    source, target = (values, read, across, down), (out, out_at + row, depth + -depth % lanes, 1)
-                    lengths = lengths[1], lengths[0]
-                copy_tile(source, target, lengths[0], lengths[1])
+                source = values, start + row * down + column * across, down, across
+                copy_tile(source, (out, at, width, 1), rows, min(width, columns - column))
             column += width
+        row += rows
 
 
 @Kernel
 def pack_kernel(
-    part: int, parts: int, matrix: np.ndarray, down: int, across: int, depth: int, columns: int, narrow: bool,
-    out: np.ndarray,
-) -> None:  # fmt: skip
-    pack_share((matrix, 0, down, across), (depth, columns, narrow), part, parts, out, 0)
+    part: int, parts: int, matrix: np.ndarray, down: int, across: int, depth: int, columns: int, out: np.ndarray
+) -> None:
+    pack_share((matrix, 0, down, across), depth, columns, part, parts, out, 0)
 
 
-def flat_matrix(matrix: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """A matrix as kernels read it, with the steps down and across it. It is copied unless C- or F-contiguous."""
-    return (read_only(matrix.T), 1, len(matrix)) if matrix.flags.fnc else (read_only(matrix), matrix.shape[1], 1)
-
-
-@jitable
-def panel_size(depth: int, columns: int, narrow: bool, lanes: int) -> int:
-    """In elements."""
-    return (depth + -depth % lanes) * columns if narrow else depth * (columns + -columns % lanes)
-
-
-def pack(matrix: np.ndarray, narrow: bool = False) -> np.ndarray:
-    """The panel of a matrix."""
-    shape = *matrix.shape, narrow
-    panel = aligned_empty(panel_size(*shape, VECTOR_BYTES // matrix.itemsize), matrix.dtype)
-    pack_kernel(parts_for(len(panel)), *flat_matrix(matrix), *shape, panel)
-    return read_only(panel)
-
-
-@helper
+@compact
 def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> None:
     """block (+)= left @ some rows and strips of a panel.
 
@@ -127,7 +97,7 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
         width, height = _strip(vectors)
         steps += (rows + height - 1) // height * depth
         vectors -= width
-    pace = ((len(lines) - SPARE_LINES) << CURSOR_BITS) // max(steps, 1)
+    pace = ((len(lines) - SPARE_LINES) << CURSOR_BITS) // (steps or 1)
 
     cursor = column = 0
     while column < columns:

@@ -17,7 +17,7 @@ from fastcpd.kernels.factors import khatri_rao_rows, mode_table, rows_scratch, s
 from fastcpd.kernels.panel import last_strip, multiply_block, pack_share
 from fastcpd.kernels.schedule import KIB, block_lines, column_chunks, even_step
 from fastcpd.kernels.source import Source, read_runs, readable
-from fastcpd.runtime.jit import Kernel, helper, inlined, share
+from fastcpd.runtime.jit import Kernel, compact, helper, inlined, share
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import lanes_of, prefetch, total, vector_makers
 from fastcpd.runtime.target import CACHE_LINE, lanes, padded
@@ -58,7 +58,7 @@ def _formed_rows(factors: Any, rank: int, first: int, stop: int, scratch: np.nda
     return as_input(scratch), at
 
 
-@helper
+@compact
 def _operands(model: Any, block: Any, held: int, scratch: np.ndarray) -> Any:
     """The left and right of a block's product. The panel is made unless its span is the one `held`."""
     grid, chunks, leading, trailing = model
@@ -67,9 +67,7 @@ def _operands(model: Any, block: Any, held: int, scratch: np.ndarray) -> Any:
     for chunk in range(span, span if span == held else min(span + grid.span, len(chunks) - 1)):
         first, stop = chunks[chunk], min(chunks[chunk + 1], grid.length)
         matrix, at = _formed_rows(trailing, rank, first, stop, scratch, grid.rows_at)
-        pack_share(
-            (matrix, at, 1, rank), (rank, stop - first, False), 0, 1, scratch, grid.panel_at + (first - origin) * rank
-        )
+        pack_share((matrix, at, 1, rank), rank, stop - first, 0, 1, scratch, grid.panel_at + (first - origin) * rank)
     matrix, at = _formed_rows(leading, rank, row, row + rows, scratch, grid.rows_at)
     return (matrix, at, rank, 1), (as_input(scratch), grid.panel_at + (column - origin) * rank, rank, 0, 0)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels.panel import panel_size, row_group
+from fastcpd.kernels.panel import row_group
 from fastcpd.runtime.jit import jitable
 from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
 from fastcpd.runtime.tile import SPARE_LINES
@@ -14,6 +14,7 @@ from fastcpd.runtime.tile import SPARE_LINES
 KIB = 1024
 _CACHED = 16 * KIB * KIB  # the bytes of a tensor that stays in L3
 _HUGE_PANEL = KIB * KIB
+_NARROW_GAIN = 50_000  # cycles; a small fit should not wait for that kernel to compile
 _STREAMS = 4  # one core fetches this many stretches of memory half as fast again as one
 
 # fmt: off
@@ -23,7 +24,7 @@ TASK = np.dtype([(name, np.intp) for name in (
     "depth_start", "depth_stop",  # its share of the sum
     "first_chunk", "stop_chunk",  # its share of the columns
     "slot",  # which copy of the output it writes to
-    "narrow", "sums_at",  # whether its panel is, and where in its scratch space the tile then sums
+    "sums_at",  # where in its scratch space the tile sums, if the panel is narrow
     "packs", "panel_at",  # whether it packs the panel itself, a block at a time, and where
     "stage_at", "stage_stride",  # how it stages the tensor in its scratch space
 )])
@@ -80,7 +81,7 @@ def is_narrow(job: Contraction) -> bool:
     """Whether vectors had better run along the tensor's memory than along the rank."""
     # Shorter rows would let the tile read past the end of the tensor.
     fits = job.inner == 1 or job.inner * job.itemsize >= VECTOR_BYTES
-    return fits and vectors(job) <= 3 and _cycles(job, True) < 0.9 * _cycles(job, False)
+    return fits and vectors(job) <= 3 and _cycles(job, True) + _NARROW_GAIN < 0.9 * _cycles(job, False)
 
 
 @jitable
@@ -98,8 +99,8 @@ class Schedule(NamedTuple):
     lines: np.ndarray  # the offset of each cache line of a block, for prefetching
     scratch: int  # elements of scratch space for each part
     staged: bool  # whether copying each block repays itself
-    narrow: bool  # which kind of panel it takes
-    packs: bool  # whether it takes the matrix instead
+    narrow: bool | None  # True if the panel is
+    packs: bool  # whether the tasks pack it themselves
 
 
 @jitable
@@ -182,6 +183,12 @@ def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
 
 
 @jitable
+def panel_size(depth: int, columns: int, narrow: bool, lanes: int) -> int:
+    """In elements."""
+    return (depth + -depth % lanes) * columns if narrow else depth * (columns + -columns % lanes)
+
+
+@jitable
 def _packs_itself(job: Contraction, rows: int, block_rows: int) -> bool:
     """Whether to pack the panel again for each block of a task's rows.
 
@@ -201,7 +208,7 @@ def whole_task(job: Contraction, rows: int, columns: int, source_itemsize: int) 
     tasks = np.zeros(1, TASK)
     task = tasks[0]
     task["depth"], task["inner"], task["rank"] = job.depth, job.inner, job.rank
-    task["block_rows"], task["block_depth"], task["narrow"], task["packs"] = block_rows, block_depth, narrow, packs
+    task["block_rows"], task["block_depth"], task["packs"] = block_rows, block_depth, packs
     task["rows"], task["segments"], task["depth_stop"] = job.outer * job.inner, 1, job.depth
     line, lanes = CACHE_LINE // job.itemsize, VECTOR_BYTES // job.itemsize
     sums = narrow * job.rank * (block_rows * lanes if job.inner == 1 else block_rows + -block_rows % lanes)
@@ -230,5 +237,5 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
         for name, value in ({"stop_chunk": len(chunks) - 1} | share).items():
             task[name] = value
     staged = _aliased(job) and vectors(job) >= 4 and cycles(job) > 1e7
-    slots, narrow, packs = int(tasks["slot"].max()) + 1, bool(whole["narrow"][0]), bool(whole["packs"][0])
+    slots, narrow, packs = int(tasks["slot"].max()) + 1, is_narrow(job) or None, bool(whole["packs"][0])
     return Schedule(tasks, slots, np.array(chunks), lines, scratch, staged, narrow, packs)

@@ -11,12 +11,13 @@ from numba.extending import overload
 
 from fastcpd.runtime import threads
 from fastcpd.runtime.cache import enable_cache
-from fastcpd.runtime.linking import OPTIONS, by_name, helper, publish
+from fastcpd.runtime.linking import OPTIONS, LeanCompiler, by_name, helper, publish
 
 _Result = TypeVar("_Result")
 
 _kernels: list["Kernel"] = []
 inlined = functools.partial(helper, inline=True)
+compact = functools.partial(helper, compact=True)
 _worker: Any = None  # each copy of `_shell` gets its own
 
 
@@ -33,7 +34,7 @@ class Kernel:
     """
 
     def __init__(self, worker: Callable[..., None]) -> None:
-        self.worker = njit(**OPTIONS, nogil=True, _nrt=False)(worker)
+        self.worker = njit(**OPTIONS, nogil=True, _nrt=False, pipeline_class=LeanCompiler)(worker)
         enable_cache(self.worker)
         # A closure over the worker would never hit the cache; a global does.
         shell = FunctionType(_shell.__code__, {**globals(), "_worker": by_name(self.worker)})

@@ -9,6 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
+from fastcpd.runtime.jit import inlined
 from fastcpd.runtime.simd import Vector, broadcast
 
 
@@ -38,6 +39,12 @@ def if_above(_: Any, x: Any, limit: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *values[:2]), *values[2:])
 
     return _widest(x, limit, then, otherwise)(x, limit, then, otherwise), emit
+
+
+@inlined
+def clip(x: Any, low: Any, high: Any) -> Any:
+    """`x`, brought within those limits."""
+    return if_above(low, x, low, if_above(x, high, high, x))
 
 
 @intrinsic

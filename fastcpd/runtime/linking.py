@@ -5,6 +5,7 @@ caller, and three times more under a `prange`. Avoiding that halves the time to 
 """
 
 import functools
+import gc
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,8 @@ from numba import types
 from numba.core import cgutils, compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import intrinsic
 
 # Full fastmath would assume that there are no NaNs.
@@ -29,6 +32,34 @@ class _ForLinking(JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class LeanCompiler(compiler.CompilerBase):
+    """Numba's pipeline, without the passes that look for closures and array expressions. Kernels have none."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [each for each in manager.passes if each[0] not in (InlineClosureLikes, NopythonRewrites)]
+        manager.finalize()
+        return [manager]
+
+    def compile_extra(self, function: Any) -> Any:
+        """Compiling makes so many objects that looking for garbage among them would take a twentieth of its time."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _Compact(_ForLinking):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            for attribute in () if function.is_declaration else ("optsize", "noinline"):
+                function.attributes.add(attribute)
+        super().add_ir_module(module)
 
 
 def _plain(kind: Any) -> Any:
@@ -51,8 +82,11 @@ def _variadic(name: str, typed: Callable[[tuple[Any, ...]], tuple[Any, Callable[
     return intrinsic(call)
 
 
-def helper(function: Callable[..., Any], inline: bool = False) -> Any:
-    """Make `function` callable from kernels, with positional arguments. It may not allocate."""
+def helper(function: Callable[..., Any], inline: bool = False, compact: bool = False) -> Any:
+    """Make `function` callable from kernels, with positional arguments. It may not allocate.
+
+    A `compact` one is neither inlined nor unrolled, for where that would only take time to compile.
+    """
 
     @functools.cache
     def compiled(kinds: tuple[Any, ...]) -> Any:
@@ -60,8 +94,9 @@ def helper(function: Callable[..., Any], inline: bool = False) -> Any:
         cpu_target.options.parse_as_flags(flags, OPTIONS | {"nopython": True, "_nrt": False})
         flags.no_compile = flags.no_cpython_wrapper = True
         flags.forceinline = inline
-        library = _ForLinking(context.codegen(), function.__qualname__)
-        return compiler.compile_extra(cpu_target.typing_context, context, function, kinds, None, flags, {}, library)
+        library = (_Compact if compact else _ForLinking)(context.codegen(), function.__qualname__)
+        pipeline = LeanCompiler(cpu_target.typing_context, context, library, kinds, None, flags, {})
+        return pipeline.compile_extra(function)
 
     def typed(kinds: tuple[Any, ...]) -> tuple[Any, Callable[..., Any]]:
         result = compiled(kinds)

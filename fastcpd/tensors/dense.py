@@ -131,6 +131,8 @@ class Dense:
 
     @functools.cached_property
     def squared_norm(self) -> float:
+        if self.array.size <= _SMALL // 4:  # NumPy is as fast, and a first fit has one kernel fewer to compile
+            return float(np.einsum("i,i->", self.source.values, self.source.values, dtype=np.float64))
         return squared_norm(self.source, self.array.size, self.dtype)
 
     def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
