@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numba import uintp
+from numba import intp, uintp
 
-from fastcpd.runtime.jit import Kernel, compact, jitable, share
+from fastcpd.runtime.jit import Kernel, compact, helper, jitable, share
 from fastcpd.runtime.memory import read_only, scratch_of, workspace
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.target import lanes
@@ -34,7 +34,7 @@ def mode_table(lengths: tuple[int, ...], rank: int, left_out: int = -1) -> np.nd
     return table
 
 
-@compact
+@helper
 def fibre_weights(stacked: np.ndarray, modes: np.ndarray, rank: int, fibre: int, out: np.ndarray, at: int) -> int:
     """Multiply the factor rows that a fibre along the last mode shares, into `out[at:]`.
 
@@ -46,8 +46,8 @@ def fibre_weights(stacked: np.ndarray, modes: np.ndarray, rank: int, fibre: int,
         store(out, at + c, splat(out, 1))
     for mode in range(len(modes) - 2, -1, -1):
         length, start = modes[mode, 0], modes[mode, 1]
-        index = fibre % length
-        fibre //= length
+        rest = intp(uintp(fibre) // uintp(length)) if mode else 0
+        index, fibre = fibre - rest * length, rest
         if start < 0:
             left_out = index
         else:

@@ -21,7 +21,7 @@ from fastcpd.runtime.memory import scratch_of, workspace_shape
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.threads import parts_for
 
-_FOLD_ROWS = 16  # few enough to stay in L1 while each vector of columns goes down them
+_FOLD_VECTORS = 128  # few enough to stay in L1 while each vector of columns goes down their rows
 
 
 @compact
@@ -31,27 +31,29 @@ def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: 
     partial, at, row, stop, columns = block
     scratch, weights_at = weights
     step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
-    first = length
-    target = 0
+    fibre, first = divmod(row, length)
+    most = 4 + _FOLD_VECTORS * step // columns
     while row < stop:
-        if first == length:
-            target = out_at + columns * fibre_weights(stacked, modes, rank, row // length, scratch, weights_at)
-            first = row % length
-        run = min(stop - row, length - first, _FOLD_ROWS)
-        for c in range(0, columns, step):
-            weight = load(scratch, weights_at + c)
-            if start < 0:  # the fibre runs down the output
-                for j in range(run):
-                    place = target + (first + j) * columns + c
-                    store(out, place, load(out, place) + weight * load(partial, at + j * columns + c))
-            else:
-                total = splat(out, 0)
-                for j in range(run):
-                    total += load(partial, at + j * columns + c) * load_row(stacked, start + (first + j) * rank + c)
-                store(out, target + c, load(out, target + c) + weight * total)
-        row += run
-        first += run
-        at += run * columns
+        target = out_at + columns * fibre_weights(stacked, modes, rank, fibre, scratch, weights_at)
+        while row < stop and first < length:
+            run, c = min(min(stop - row, length - first), most), 0
+            while c < columns:
+                weight, read, end = load(scratch, weights_at + c), at + c, at + run * columns
+                if start < 0:  # the fibre runs down the output
+                    place = target + first * columns + c
+                    while read < end:
+                        store(out, place, load(out, place) + weight * load(partial, read))
+                        read, place = read + columns, place + columns
+                else:
+                    even = odd = splat(out, 0)  # in turns, so that no sum waits for the one before
+                    place = start + first * rank + c
+                    while read < end:
+                        even, odd = odd, even + load(partial, read) * load_row(stacked, place)
+                        read, place = read + columns, place + rank
+                    store(out, target + c, load(out, target + c) + weight * (even + odd))
+                c += step
+            row, first, at = row + run, first + run, at + run * columns
+        fibre, first = fibre + 1, 0
 
 
 @Kernel

@@ -6,11 +6,12 @@ from typing import cast
 import numpy as np
 
 from fastcpd import checks
+from fastcpd.kernels.terms import FREE
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.solvers.driver import Trace, run
 from fastcpd.solvers.least_squares import LeastSquares
 from fastcpd.solvers.problem import Problem
-from fastcpd.solvers.state import BlockStep, Factors, Momentum, State, Step
+from fastcpd.solvers.state import BlockStep, Factors, Momentum, State, Step, seal
 from fastcpd.solvers.stopping import after_sweeps
 from fastcpd.solvers.sweeps import extrapolate
 from fastcpd.solvers.updates import block_update
@@ -26,6 +27,14 @@ _MOST_SWEEPS, _LARGEST_CORE = 100, 1 << 21
 
 def _is_compressed(length: int, rank: int) -> bool:
     return length >= 3 * rank
+
+
+def _free_modes(problem: Problem) -> list[bool]:
+    """Those whose constraints are the same in any orthonormal basis, so that their factors stay within one."""
+    return [
+        all((lower, upper, l1, form) == (-math.inf, math.inf, 0, FREE) for lower, upper, l1, _, form, *_ in terms)
+        for terms in problem.constraints.terms.tolist()
+    ]
 
 
 def _affordable_sweeps(problem: Problem) -> int:
@@ -65,7 +74,8 @@ def _landing(problem: Problem, factors: Factors, pace: Pace, sweeps: int) -> tup
         else None
         for mode, factor in enumerate(factors)
     ]
-    small = problem.with_tensor(Compressed(problem.tensor, bases))
+    copy = Compressed(problem.tensor, bases, _free_modes(problem))
+    small, factors = problem.with_tensor(copy), tuple(map(seal, copy.coordinates(factors)))
     sweep = extrapolate(small, block_update(small))
 
     def step(state: State) -> State:
@@ -75,7 +85,21 @@ def _landing(problem: Problem, factors: Factors, pace: Pace, sweeps: int) -> tup
         return state
 
     start = State(factors, momentum=Momentum(*pace, 0.0, factors, factors))
-    return run(step, start, [_slowed, after_sweeps(sweeps)]).best.factors, pace
+    return tuple(map(seal, copy.expanded(run(step, start, [_slowed, after_sweeps(sweeps)]).best.factors))), pace
+
+
+def _opening(problem: Problem, update: BlockStep, state: State) -> State:
+    """The first sweep. Its start has no score, so its gain is what the updates after the first achieve."""
+    objectives = []
+
+    def watched(state: State, mode: int) -> State:
+        state = update(state, mode)
+        objectives.append(state.objective)
+        return state
+
+    new = extrapolate(problem, watched)(state)
+    gain = objectives[0] - objectives[-1]
+    return new._replace(momentum=cast(Momentum, new.momentum)._replace(gain=gain if math.isfinite(gain) else 0.0))
 
 
 def leap(problem: Problem, update: BlockStep, tol: float = 1e-8) -> Step:
@@ -101,7 +125,7 @@ def leap(problem: Problem, update: BlockStep, tol: float = 1e-8) -> Step:
 
     def leaping(state: State) -> State:
         if state.momentum is None:
-            return step(state)
+            return _opening(problem, update, state)
         _, _, gain, _, _, due, pace = state.momentum
         new, before = None, state.objective
         if state.n_iter >= due and gain > max(tol / 30 * before, problem.noise(before)):

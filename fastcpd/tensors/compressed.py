@@ -28,17 +28,31 @@ def _within(basis: np.ndarray | None, factor: np.ndarray) -> np.ndarray:
 
 
 class Compressed:
-    """A complete dense or chunked tensor, projected onto orthonormal bases: as much of a storage as sweeps need."""
+    """A complete dense or chunked tensor, projected onto orthonormal bases: as much of a storage as sweeps need.
+
+    The factors of `shortened` modes are given by their coordinates. The others keep their length.
+    """
 
     residual_noise, complete = 0.0, True
 
-    def __init__(self, tensor: Any, bases: Bases) -> None:
-        self.shape, self.dtype, self.scale, self.bases = tensor.shape, tensor.dtype, tensor.scale, bases
+    def __init__(self, tensor: Any, bases: Bases, shortened: Sequence[bool]) -> None:
+        self.dtype, self.scale = tensor.dtype, tensor.scale
         self.core = Dense(np.ascontiguousarray(_core(tensor, bases)), self.dtype)
         self.squared_norm = self.core.squared_norm
+        self.bases = [None if short else basis for basis, short in zip(bases, shortened, strict=True)]
+        self._outer = [basis if short else None for basis, short in zip(bases, shortened, strict=True)]
+        self.shape = tuple(n if basis is None else len(basis) for n, basis in zip(self.core.shape, self.bases, strict=True))
+
+    def coordinates(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The tensor's factors as this copy's."""
+        return list(map(_within, self._outer, factors))
+
+    def expanded(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """This copy's factors as the tensor's."""
+        return [factor if basis is None else basis @ factor for basis, factor in zip(self._outer, factors, strict=True)]
 
     def plan(self, rank: int) -> Plan:
-        return _CompressedPlan(self, rank)
+        return self.core.plan(rank) if all(basis is None for basis in self.bases) else _CompressedPlan(self, rank)
 
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         """The residual within the bases, plus the model's mass outside them, in terms that do not cancel."""
