@@ -48,9 +48,14 @@ def test_the_copy_acts_as_the_projected_tensor(shape, dtype, layout, rng):
     bases = [np.linalg.qr(draw_array(rng, (n, rng.integers(n) + 1), dtype))[0] for n in shape]
     bases = [None if left else basis for basis, left in zip(bases, whole, strict=True)]
     with mock.patch.object(dense, "ROOM", int(rng.choice([1, 1 << 20]))):
-        copy = Compressed(Dense(array, array.dtype), bases)
-    projection = times(array.astype(float), [b if b is None else b.astype(float) @ b.T for b in bases])
-    factors, plan = [draw_array(rng, (length, 3), dtype) for length in shape], copy.plan(3)
+        copy = Compressed(Dense(array, array.dtype), bases, shortened := rng.random(len(shape)) < 0.5)
+    maps = [
+        b if b is None else b.T if short else b.astype(float) @ b.T for b, short in zip(bases, shortened, strict=True)
+    ]
+    projection = times(array.astype(float), maps)
+    factors, plan = [draw_array(rng, (length, 3), dtype) for length in copy.shape], copy.plan(3)
+    for back, factor in zip(copy.coordinates(copy.expanded(factors)), factors, strict=True):
+        assert_close(back, factor, dtype)
     for mode in range(len(shape)):
         assert_close(plan.mttkrp(factors, mode)[:, :3], fc.mttkrp(projection, factors, mode), dtype)
     expected = np.square(projection - full((np.ones(3), factors))).sum()
@@ -111,6 +116,13 @@ def test_the_callback_sees_true_errors(tensor):
     )
     assert all(after <= before for (before, _), (after, _) in itertools.pairwise(seen))
     np.testing.assert_allclose([error for error, _ in seen], [true_error(tensor, model) for _, model in seen], 1e-9)
+
+
+def test_a_start_at_the_minimum_makes_no_leap(tensor, landings):
+    model = fc.cp(tensor, RANK, tol=1e-12).model
+    landings.reset_mock()
+    assert fc.cp(tensor, RANK, init=model).converged
+    assert not landings.called
 
 
 def test_a_fixed_number_of_sweeps_has_no_leaps(tensor, landings):

@@ -77,8 +77,12 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
     if len(factors) < 3 or not fit.n_iter:
         return
     products = problem.plan.gram([read_only(factor).reshape(factor.shape) for factor in factors])
-    scales = np.sign(weights) * reciprocal(np.sqrt(products.diagonal()))
-    cosines, sizes = products * scales * scales[:, None], np.abs(weights) * np.sqrt(products.diagonal())
+    norms = np.sqrt(products.diagonal())
+    scales = np.sign(weights) * reciprocal(norms)
+    cosines = products * scales * scales[:, None]
+    if cosines.min() >= CANCELLING:
+        return
+    sizes = np.abs(weights) * norms
     matters = sizes > np.sqrt(problem.eps) * sizes.max()
     pairs = [(r, s) for r, s in np.argwhere(cosines < CANCELLING) if r < s and matters[r] and matters[s]]
     if pairs:

@@ -21,7 +21,7 @@ from fastcpd.runtime.memory import scratch_of, workspace_shape
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.threads import parts_for
 
-_FOLD_VECTORS = 128  # few enough to stay in L1 while each vector of columns goes down their rows
+_FOLD_VECTORS = 64  # few enough to stay in L1 while each vector of columns goes down their rows
 
 
 @compact
@@ -32,7 +32,7 @@ def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: 
     scratch, weights_at = weights
     step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
     fibre, first = divmod(row, length)
-    most = 4 + _FOLD_VECTORS * step // columns
+    most = max(16, _FOLD_VECTORS * step // columns)
     while row < stop:
         target = out_at + columns * fibre_weights(stacked, modes, rank, fibre, scratch, weights_at)
         while row < stop and first < length:

@@ -28,7 +28,7 @@ def run_costs(shape: Any, start: int, stop: int, rank: int, dtype: np.dtype) -> 
     contracting = cycles(job) + 3 * depth * columns + (20_000 + panel_bytes if panel_bytes else 0)
     rows, width = outer * inner, vectors(job)
     fibres = rows / shape[-1 if stop < len(shape) else start - 1]
-    return job, panel_bytes, contracting, 2 * rows * width + fibres * (30 + 2 * width * len(shape))
+    return job, panel_bytes, contracting, 3 * rows * width + fibres * (15 + 2 * width) * len(shape)
 
 
 @jitable

@@ -11,14 +11,12 @@ from fastcpd.runtime.blas import serial_blas
 from fastcpd.solvers.driver import Trace, run
 from fastcpd.solvers.least_squares import LeastSquares
 from fastcpd.solvers.problem import Problem
-from fastcpd.solvers.state import BlockStep, Factors, Momentum, State, Step, seal
+from fastcpd.solvers.state import BlockStep, Factors, Momentum, Pace, State, Step, seal
 from fastcpd.solvers.stopping import after_sweeps
 from fastcpd.solvers.sweeps import extrapolate
 from fastcpd.solvers.updates import block_update
 from fastcpd.tensors.compressed import Compressed
 from fastcpd.tensors.dense import ROOM
-
-Pace = tuple[float, float]
 
 _SAVING = 3  # how many times cheaper a compressed sweep must be
 _PRICE = 10  # of a leap, in sweeps that have not yet gathered momentum

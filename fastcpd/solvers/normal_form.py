@@ -37,6 +37,8 @@ def balance_signs(signs: np.ndarray, free: np.ndarray, product: np.ndarray | flo
 
 def _by_size(sizes: np.ndarray, kinds: list[tuple]) -> np.ndarray:
     """Sort each group of components with the same constraints, among the places that the group has."""
+    if kinds.count(kinds[0]) == len(kinds):
+        return (-sizes).argsort(kind="stable")
     numbers: dict[tuple, int] = {}
     groups = np.array([numbers.setdefault(kind, len(numbers)) for kind in kinds])
     places, members = np.lexsort([groups]), np.lexsort((-sizes, groups))

@@ -64,8 +64,9 @@ class Objective(abc.ABC):
     @functools.cached_property
     def unseen(self) -> list[np.ndarray]:
         """For each mode, the slices with no known cell."""
-        coverage = self.incomplete.coverage if self.incomplete else [np.ones(0)] * len(self.shape)
-        return [np.flatnonzero(weights <= 0) for weights in coverage]
+        if not self.incomplete:
+            return [np.empty(0, np.intp)] * len(self.shape)
+        return [np.flatnonzero(weights <= 0) for weights in self.incomplete.coverage]
 
     @functools.cached_property
     def mean_weight(self) -> float:

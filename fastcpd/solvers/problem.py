@@ -105,7 +105,7 @@ class Problem(Objective):
         self._known_penalties: dict[int, tuple[Any, float]] = dict.fromkeys(assignment.penalised_modes, (None, 0.0))
 
     def with_tensor(self, tensor: Any) -> "Problem":
-        """The same problem for a complete stand-in in the same units. Only modes with no constraints on their rows may be shorter."""
+        """The same problem for a complete stand-in in the same units. Its free modes may be shorter."""
         other = copy.copy(self)
         Objective.__init__(other, tensor)
         other.plan, other._known = tensor.plan(self.rank), ()

@@ -10,6 +10,8 @@ import numpy as np
 from fastcpd import checks
 
 Factors = Sequence[np.ndarray]
+Pace = tuple[float, float]  # the beta of extrapolation, and its cap
+FIRST_PACE = 0.5, 1.0
 
 
 class Momentum(NamedTuple):
@@ -21,7 +23,7 @@ class Momentum(NamedTuple):
     scored: Factors  # the point that `ahead` belongs to
     ahead: Factors  # where the next sweep starts
     next_leap: int = 0  # the sweeps before which `leap` makes none
-    leap_pace: tuple[float, float] = 0.5, 1.0  # the beta and cap that the last leap ended with
+    leap_pace: Pace = FIRST_PACE  # what the last leap ended with
 
     def start_from(self, factors: Factors) -> Factors:
         """`ahead`, unless another step has moved the point since."""

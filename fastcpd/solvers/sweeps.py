@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from fastcpd import checks
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.problem import Problem
-from fastcpd.solvers.state import BlockStep, Momentum, State, Step
+from fastcpd.solvers.state import FIRST_PACE, BlockStep, Momentum, State, Step
 
-_FIRST_BETA, _LEAST_BETA = 0.5, 0.05
-_GROWTH, _CAP_GROWTH, _SHRINKAGE = 1.05, 1.01, 1.5
+_LEAST_BETA = 0.05
+_GROWTH, _CAP_GROWTH, _EASING, _SHRINKAGE = 1.15, 1.01, 1.35, 1.5
+_HARD_WON = 0.9  # ill-conditioned fits need a beta above this, however their gains swing
 # Near a beta of 1 the iterates can circle a minimum and never rise, so they are restarted now and then.
 _UNDAMPED, _LONGEST_RUN = 0.95, 40
 
@@ -43,8 +44,9 @@ def sweep(problem: Objective, update: BlockStep, modes: Sequence[int] | None = N
 def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
     """A sweep that pushes each factor further along its step, and restarts if the objective rises.
 
-    This is HER (Ang, Cohen, Gillis and Hien, arXiv:2001.04321). It costs no extra pass over
-    the tensor. The state is the point that was scored, and may be worse than the one before.
+    This is HER (Ang, Cohen, Gillis and Hien, arXiv:2001.04321), with a push that follows
+    the rate of progress. It costs no extra pass over the tensor. The state is the point that was
+    scored, and may be worse than the one before.
 
     Parameters
     ----------
@@ -65,7 +67,7 @@ def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None
     def step(state: State) -> State:
         if state.momentum is None:  # the first step leaves an arbitrary start, and shows no direction
             first = _sweep(problem, update, chosen, state)
-            momentum = Momentum(_FIRST_BETA, 1.0, 0.0, first.factors, first.factors)
+            momentum = Momentum(*FIRST_PACE, 0.0, first.factors, first.factors)
             return State(first.factors, first.objective, first.n_iter, momentum)
 
         beta, cap = state.momentum.beta, state.momentum.cap
@@ -88,9 +90,12 @@ def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None
             momentum = Momentum(max(beta / _SHRINKAGE, _LEAST_BETA), beta, 0.0, scored.factors, tuple(solved))
         else:
             cap = min(1.0, _CAP_GROWTH * cap)
-            # Pushing keeps gains from shrinking faster than beta², so more helps only if they are clearly slower.
+            # Pushing keeps gains from shrinking faster than beta². If they are clearly slower, more will help;
+            # if they are faster, the iterates are about to overshoot.
             if gain > beta**1.5 * state.momentum.gain:
                 beta = min(cap, _GROWTH * beta)
+            elif gain < beta**2 * state.momentum.gain < math.inf and beta < _HARD_WON:
+                beta = max(beta / _EASING, _LEAST_BETA)
             momentum = Momentum(beta, cap, gain, scored.factors, pushed(scored, last).factors)
         return State(scored.factors, scored.objective, scored.n_iter, momentum)
 

@@ -41,7 +41,9 @@ class Compressed:
         self.squared_norm = self.core.squared_norm
         self.bases = [None if short else basis for basis, short in zip(bases, shortened, strict=True)]
         self._outer = [basis if short else None for basis, short in zip(bases, shortened, strict=True)]
-        self.shape = tuple(n if basis is None else len(basis) for n, basis in zip(self.core.shape, self.bases, strict=True))
+        self.shape = tuple(
+            n if basis is None else len(basis) for n, basis in zip(self.core.shape, self.bases, strict=True)
+        )
 
     def coordinates(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The tensor's factors as this copy's."""
