@@ -16,9 +16,9 @@ CASES = [f"{label} mode{mode}" for label in _TENSORS for mode in range(3 if "pin
 
 def measure(label):
     ours, peers = kernel_calls.mttkrp(label)
-    seconds, (theirs, peer), case = best(ours), fastest(peers), load(label)
-    share = roofline(case.tensor, case.rank) / seconds
-    return {"ms": 1e3 * seconds, "peer": peer, "speedup": theirs / seconds, "roofline": share}
+    case = load(label)
+    least, seconds, (theirs, peer) = roofline(case.tensor, case.rank), best(ours), fastest(peers)
+    return {"ms": 1e3 * seconds, "peer": peer, "speedup": theirs / seconds, "roofline": least / seconds}
 
 
 class Mttkrp(Tracked, cases=CASES, measure=measure):

@@ -68,12 +68,16 @@ def fastest(calls):
 
 
 @functools.cache
+def _ones():
+    return np.ones(1000 if TINY else 50_000_000)
+
+
 def _bytes_per_second():
-    data = np.ones(1000 if TINY else 50_000_000)
+    """Measured afresh each time, since on a shared machine it moves by half within minutes."""
+    data = _ones()
     half = len(data) // 2
-    return data.nbytes / min(
-        best(lambda: data[:half] @ data[half:]), best(lambda: data.reshape(-1, 1000) @ data[:1000])
-    )
+    reads = lambda: data[:half] @ data[half:], lambda: data.reshape(-1, 1000) @ data[:1000]
+    return data.nbytes / min(map(best, reads))
 
 
 @functools.cache

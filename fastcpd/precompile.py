@@ -29,6 +29,8 @@ def warmup() -> None:
         mttkrp(aliased, [aliased[:, :64], aliased], 1)
         mode_dot(aliased, aliased[:64, :512], 0)
         mode_dot(aliased, aliased[:, 0], 0)  # and so do long rows times a vector
+        mode_dot(aliased, aliased[0], 1)  # and low ranks on large data
+        cp(aliased, 1, tol=0, max_iter=1, progress=False)
         sparse = COO.from_dense(tensor)
         cp(sparse, 1, tol=0, max_iter=2, progress=False)
         predict(model, [[0, 0, 0]])

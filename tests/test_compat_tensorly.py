@@ -27,6 +27,7 @@ from threadpoolctl import threadpool_limits
 import fastcpd as fc
 from fastcpd.compat import handover
 from fastcpd.compat.tensorly import backend, enable, svd
+from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel
 
 X = np.abs(planted((50, 60, 45), 4, noise=0.1))
@@ -35,9 +36,13 @@ MASK = (np.random.default_rng(0).random(X.shape) > 0.2).astype(float)
 
 def both(call):
     """Our result, TensorLy's, and whether ours ran a kernel."""
-    with backend(), mock.patch.object(Kernel, "__call__", autospec=True, side_effect=Kernel.__call__) as runs:
+    with (
+        backend(),
+        mock.patch.object(Kernel, "__call__", autospec=True, side_effect=Kernel.__call__) as runs,
+        mock.patch.object(Source, "of", side_effect=Source.of) as reads,  # small kernels are called directly
+    ):
         ours = call()
-    return ours, call(), runs.called
+    return ours, call(), runs.called or reads.called
 
 
 def any_size():

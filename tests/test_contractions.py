@@ -25,8 +25,8 @@ from support import (
 import fastcpd as fc
 from fastcpd.kernels import mode_product
 from fastcpd.kernels import mttkrp as kernels
+from fastcpd.kernels.costs import is_narrow
 from fastcpd.kernels.runs import Run, all_runs
-from fastcpd.kernels.schedule import is_narrow
 from fastcpd.kernels.source import Source
 
 # Each is long enough in some direction to need several blocks, chunks or tasks there.
@@ -153,7 +153,16 @@ def test_multi_mode_dot_shrinks_before_it_grows():
     np.testing.assert_array_equal(found, np.full((long, 1), long))
 
 
-NARROW = [(500, 1003, 1), (1700, 256, 1), (19, 20011, 1), (1, 301, 2503), (70, 130, 59), (1, 9001, 48), (5, 41, 9001)]
+NARROW = [
+    (500, 1003, 1),
+    (1700, 256, 1),
+    (19, 20011, 1),
+    (1, 301, 2503),
+    (70, 130, 59),
+    (1, 9001, 48),
+    (5, 41, 9001),
+    (1, 20480, 31),
+]
 
 
 @pytest.mark.parametrize("layout", ["C", "strided"])

@@ -2,6 +2,7 @@ import naive
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from support import (
     as_if_large,
     assert_close,
@@ -17,6 +18,8 @@ from support import (
 )
 
 import fastcpd as fc
+from fastcpd.tensors.dense import Dense
+from fastcpd.tensors.weighted import WeightedDense
 
 
 def coordinates(rng, shape):
@@ -61,3 +64,17 @@ def test_large_models(shape):
 def test_predict_never_forms_the_tensor():
     model = fc.CPModel(np.array([2.0]), [np.arange(10.0**5)[:, None]] * 4)
     assert fc.predict(model, [[99999, 1, 2, 3]]).tolist() == [2 * 99999 * 6]
+
+
+@given(shapes(), ranks, floats, layouts, st.booleans(), part_counts, generators)
+def test_the_residual_of_each_slice(shape, rank, dtype, layout, gaps, parts, rng):
+    tensor, factors = draw_array(rng, shape, dtype, layout), draw_factors(rng, shape, rank, dtype)
+    if gaps:
+        tensor[rng.random(shape) < 0.3] = np.nan
+    squares = np.nan_to_num(np.square(tensor - full((np.ones(rank), factors))))
+    with as_if_large(parts):
+        stored = (WeightedDense if gaps else Dense)(tensor, tensor.dtype)
+        for mode in range(len(shape)):
+            found = stored.slice_residuals([np.ascontiguousarray(factor) for factor in factors], mode)
+            expected = np.moveaxis(squares, mode, 0).reshape(shape[mode], -1).sum(axis=1)
+            assert_close(found.astype(dtype), expected, dtype)

@@ -113,8 +113,9 @@ with on_first_compile(lambda: print("compiled")):
     for dtype in "f4", "f8":
         for shape in (5, 6), (70, 200, 90), (20, 21, 22, 23), (64, 16384):
             tensor = np.random.default_rng(0).random(shape, dtype)
-            for constraints in None, fc.NonNegative():
-                model = fc.cp(tensor, 33, constraints=constraints, tol=0, max_iter=2).model
+            fc.mode_dot(tensor, tensor.ravel()[: shape[-1]], -1)
+            for rank, constraints in (2, None), (33, None), (33, fc.NonNegative()):
+                model = fc.cp(tensor, rank, constraints=constraints, tol=0, max_iter=2).model
             fc.mttkrp(tensor.T, model.factors[::-1], 1), fc.mode_dot(tensor, model.factors[1].T, 1)
             fc.unfold(fc.to_tensor(model), 1), fc.khatri_rao(model.factors[:2]), fc.kron([model.factors[0]] * 2)
 """
@@ -157,9 +158,9 @@ def test_bounds_checks_cover_vector_accesses(tmp_path):
     script = """
 import numpy as np
 from fastcpd.kernels.runs import Run
-from fastcpd.kernels.mttkrp import mttkrp
+from fastcpd.kernels.mttkrp import fused
 from fastcpd.kernels.source import Source
 short = Source.of(np.ones(9 * 8 - 1), np.dtype(float))
-mttkrp(short, [np.ones((9, 2)), np.ones((8, 2))], Run((9, 8), 1, 2, 2, np.dtype(float)), 0)
+fused(short, Run((9, 8), 1, 2, 2, np.dtype(float)), 0).contract(short, [np.ones((9, 2)), np.ones((8, 2))])
 """
     assert "IndexError" in finish(start_python("-c", script, NUMBA_BOUNDSCHECK=1)).stderr

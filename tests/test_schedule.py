@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.data import shape_of
 from benchmarks.drawn import draw
-from fastcpd.kernels import mode_product, mttkrp, reconstruct
+from fastcpd.kernels import mode_product, model_blocks, mttkrp
 from fastcpd.kernels.runs import best_fused_run
 from fastcpd.kernels.schedule import schedule
 from fastcpd.kernels.sparse_mttkrp import even_cuts
@@ -49,9 +49,9 @@ def mode_dot(shape, rank):
 
 
 def to_tensor(shape, rank):
-    grid, chunks, *_ = reconstruct._plan(shape, rank, FLOAT64, 8)[-1]
+    grid, chunks, *_ = model_blocks._plan(shape, rank, FLOAT64, 8)[-1]
     grid, chunks = types.SimpleNamespace(**dict(zip(grid.dtype.names, grid.item(), strict=True))), chunks.tolist()
-    blocks = [math.prod(reconstruct._locate.py_func(grid, chunks, i)[1::2]) for i in range(grid.blocks)]
+    blocks = [math.prod(model_blocks.locate.py_func(grid, chunks, i)[1::2]) for i in range(grid.blocks)]
     yield [sum(blocks[a:b]) for a, b in itertools.pairwise(np.arange(THREADS + 1) * len(blocks) // THREADS)]
 
 

@@ -68,10 +68,10 @@ def contract_block(
 
 
 def panel_for(plan: Schedule, matrix: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """The panel of a matrix or, if the tasks pack it themselves, the matrix with the steps down and across it."""
+    """The panel of a matrix or, if the tasks pack it themselves, the matrix; and the steps down and across that."""
     flat = (read_only(matrix.T), 1, len(matrix)) if matrix.flags.fnc else (read_only(matrix), matrix.shape[1], 1)
     if plan.packs:
         return flat
     panel = aligned_empty(panel_size(*matrix.shape, bool(plan.narrow), lanes(matrix.dtype)), matrix.dtype)
     (narrow_kernel if plan.narrow else pack_kernel)(parts_for(len(panel)), *flat, *matrix.shape, panel)
-    return read_only(panel), 0, 0
+    return read_only(panel), *flat[1:]

@@ -71,11 +71,12 @@ def khatri_rao_rows(
         for c in range(rank, span):
             out[uintp(weights_at + c)] = out[uintp(weights_at + c - rank)]
         read, weights = start + first * rank, load(out, weights_at)
-        for j in range(0, run * rank if rank <= step else 0, span):  # the next row overwrites what spills over
+        for j in range(0, run * rank, span):  # the next row overwrites what spills over
             store(out, at + j, weights * load_row(stacked, read + j))
-        for j in range(0, run * rank if rank > step else 0, rank):
-            for c in range(0, rank, step):
+            c = step
+            while c < rank:  # at low ranks, setting up a `range` would cost more than the row
                 store(out, at + j + c, load(out, weights_at + c) * load_row(stacked, read + j + c))
+                c += step
         row, at = row + run, at + run * rank
 
 

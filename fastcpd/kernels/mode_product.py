@@ -9,13 +9,14 @@ import numpy as np
 
 from fastcpd.kernels.contraction import contract_block, panel_for, rows_in_block
 from fastcpd.kernels.copying import copy_tile
+from fastcpd.kernels.costs import Contraction, cycles
 from fastcpd.kernels.panel import multiply_block
-from fastcpd.kernels.schedule import KIB, Contraction, block_lines, cycles, even_step, schedule
+from fastcpd.kernels.schedule import block_lines, even_step, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel, share
 from fastcpd.runtime.memory import as_input, read_only, scratch_of, workspace_shape
 from fastcpd.runtime.simd import lanes_of
-from fastcpd.runtime.target import VECTOR_BYTES, padded
+from fastcpd.runtime.target import KIB, VECTOR_BYTES, padded
 from fastcpd.runtime.threads import parts_for
 
 _ROWS, _DEPTH = 8, 16  # of a block of the matrix: the streams that are written, and read, at once
@@ -74,10 +75,8 @@ def _along_rows(
 
 def _suits_rows(job: Contraction, parts: int) -> bool:
     """Whether rows are long and many, and the other kernel would mostly copy, or multiply padding."""
-    row = job.inner * job.itemsize
-    return (
-        row >= 4 * KIB and job.outer * row >= 32 * KIB * parts and (job.depth <= _DEPTH or 2 * job.rank <= job.columns)
-    )
+    row, wasteful = job.inner * job.itemsize, job.depth <= _DEPTH or 2 * job.rank <= job.columns
+    return row >= 4 * KIB and job.outer * row >= 32 * KIB * parts and wasteful
 
 
 @functools.lru_cache(maxsize=256)

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcpd.kernels.contraction import contract_block, panel_for, rows_in_block
+from fastcpd.kernels.costs import Contraction
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
 from fastcpd.kernels.runs import Run
-from fastcpd.kernels.schedule import Contraction, Schedule, schedule
+from fastcpd.kernels.schedule import Schedule, schedule
 from fastcpd.kernels.source import Source
 from fastcpd.runtime.jit import Kernel, compact
 from fastcpd.runtime.memory import scratch_of, workspace_shape
@@ -26,7 +27,10 @@ _FOLD_VECTORS = 64  # few enough to stay in L1 while each vector of columns goes
 
 @compact
 def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: int) -> None:
-    """Add rows of a partial product, each times its factor rows, to their rows of `out`."""
+    """Add rows of a partial product, each times its factor rows, to their rows of `out`.
+
+    The loops are so short that setting up a `range` would show.
+    """
     stacked, modes, rank = factors
     partial, at, row, stop, columns = block
     scratch, weights_at = weights

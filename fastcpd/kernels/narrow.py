@@ -39,8 +39,9 @@ def _finish(task: Any, rest: Any, panel: Any, rows: int, out: Any, scratch: np.n
     weights, weights_at, weights_stride = panel
     target, target_at, target_stride = out
     rank, lanes = task.rank, lanes_of(scratch)
-    for i in range(rows if rank % lanes else 0):
-        store(target, target_at + i * target_stride + rank - rank % lanes, splat(scratch, 0))
+    if rank % lanes:  # junk in the padding could overflow in later sums
+        for i in range(rows):
+            store(target, target_at + i * target_stride + rank - rank % lanes, splat(scratch, 0))
     for r in range(rank):
         if task.inner == 1:
             last = load_row(weights, weights_at + r * weights_stride) if count else splat(scratch, 0)

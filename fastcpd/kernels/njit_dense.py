@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numba import intp, uintp
 
+from fastcpd.kernels.costs import is_narrow
 from fastcpd.kernels.factors import khatri_rao_rows, mode_table, rows_scratch
 from fastcpd.kernels.mttkrp import fused_kernel
 from fastcpd.kernels.narrow import narrow_kernel
 from fastcpd.kernels.panel import pack_kernel
 from fastcpd.kernels.runs import cheapest_to_fuse, run_costs
-from fastcpd.kernels.schedule import is_narrow, panel_size, whole_task
+from fastcpd.kernels.schedule import panel_size, whole_task
 from fastcpd.runtime.jit import entry_point, helper, jitable
 from fastcpd.runtime.memory import aligned_empty, as_input, workspace
 from fastcpd.runtime.target import lanes, padded

@@ -81,7 +81,8 @@ def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> N
 
     shape: (rows, columns, depth), and perhaps `dotted`, as for the tile. The columns end where a strip does.
     left:  (array, offset, row stride, depth stride).
-    right: (panel, offset, its depth, first row, 0); or, in place, (array, offset, step between columns, 0, row stride).
+    right: (panel, offset, its depth, first row, 0); or, in place, (array, offset, 1, 0, row stride); or, if
+           dotted, (array, offset, the vectors in a row, 0, row stride).
     out:   (array, offset, row stride, whether to add).
     ahead: (array, offset, lines): the elements at `offset + lines` are fetched meanwhile.
     """

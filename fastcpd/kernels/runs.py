@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.schedule import KIB, Contraction, cycles, vectors
+from fastcpd.kernels.costs import Contraction, cycles, vectors
 from fastcpd.runtime.jit import jitable
-from fastcpd.runtime.target import VECTOR_BYTES, lanes, padded
+from fastcpd.runtime.target import KIB, VECTOR_BYTES, lanes, padded
 
 _SMALL_PANEL = 512 * KIB
 

@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcpd.kernels.costs import Contraction, cycles, is_aliased, is_narrow, vectors
 from fastcpd.kernels.panel import row_group
 from fastcpd.runtime.jit import jitable
-from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
+from fastcpd.runtime.target import CACHE_LINE, KIB, VECTOR_BYTES
 from fastcpd.runtime.tile import SPARE_LINES
 
-KIB = 1024
-_CACHED = 16 * KIB * KIB  # the bytes of a tensor that stays in L3
 _HUGE_PANEL = KIB * KIB
-_NARROW_GAIN = 50_000  # cycles; a small fit should not wait for that kernel to compile
 _STREAMS = 4  # one core fetches this many stretches of memory half as fast again as one
 
 # fmt: off
@@ -31,65 +29,6 @@ TASK = np.dtype([(name, np.intp) for name in (
 # fmt: on
 
 
-class Contraction(NamedTuple):
-    """A tensor of shape (outer, depth, inner) times a depth x rank panel."""
-
-    outer: int
-    depth: int
-    inner: int
-    rank: int
-    columns: int  # the rank, padded to whole vectors
-    itemsize: int
-
-    @property
-    def rows(self) -> int:
-        return self.outer * self.inner
-
-
-@jitable
-def vectors(job: Contraction) -> int:
-    """The width of the panel."""
-    return job.columns * job.itemsize // VECTOR_BYTES
-
-
-@jitable
-def _aliased(job: Contraction) -> bool:
-    """Whether the runs of a block all fall in the same few cache sets."""
-    return job.inner * job.itemsize % (16 * KIB) == 0 and job.depth > 8
-
-
-@jitable
-def _cycles(job: Contraction, narrow: bool) -> float:
-    rows, width, lanes = job.outer * job.inner, vectors(job), VECTOR_BYTES // job.itemsize
-    streak = rows if job.inner == 1 else job.inner
-    group = row_group(min(width, 5)) if not narrow else row_group(min(job.rank, 5)) if job.inner == 1 else lanes
-    fill = streak / (streak + -streak % group)
-    if not narrow:
-        per_element, per_row = max(width / 2, 0.8), 2 * width + 3
-    elif job.inner == 1:
-        per_element, per_row = 0.1 + 0.56 * job.rank / lanes, 3 + job.rank * (9 if job.depth % lanes else 5)
-    else:
-        per_element, per_row = 0.1 + 0.5 * max(job.rank, 3 if streak > 2 * lanes else 8) / lanes, 6 + 2 * job.rank
-    per_element = max(per_element / fill, job.itemsize / (6 if rows * job.depth * job.itemsize > _CACHED else 16))
-    if job.inner > 1:
-        per_element *= 1.5 if _aliased(job) else 1.2 if job.inner * job.itemsize > 8 * KIB else 1.1
-    return rows * (job.depth * per_element + per_row / fill + 100 / streak)
-
-
-@jitable
-def is_narrow(job: Contraction) -> bool:
-    """Whether vectors had better run along the tensor's memory than along the rank."""
-    # Shorter rows would let the tile read past the end of the tensor.
-    fits = job.inner == 1 or job.inner * job.itemsize >= VECTOR_BYTES
-    return fits and vectors(job) <= 3 and _cycles(job, True) + _NARROW_GAIN < 0.9 * _cycles(job, False)
-
-
-@jitable
-def cycles(job: Contraction) -> float:
-    """Roughly what it costs one core. Only comparisons rest on this."""
-    return _cycles(job, is_narrow(job))
-
-
 class Schedule(NamedTuple):
     """What a kernel needs to run one contraction."""
 
@@ -99,7 +38,7 @@ class Schedule(NamedTuple):
     lines: np.ndarray  # the offset of each cache line of a block, for prefetching
     scratch: int  # elements of scratch space for each part
     staged: bool  # whether copying each block repays itself
-    narrow: bool | None  # True if the panel is
+    narrow: bool | None  # whether the panel is, with None for False, as kernels take it
     packs: bool  # whether the tasks pack it themselves
 
 
@@ -217,7 +156,8 @@ def whole_task(job: Contraction, rows: int, columns: int, source_itemsize: int) 
     task["stage_at"] = stage_at
     # Staged runs a power of two apart would share cache sets; an odd number of lines uses them all.
     task["stage_stride"] = stage_stride = run if run % (8 * line) else run + line
-    return tasks, block_lines(runs, run, stride, source_itemsize), stage_at + max(runs * stage_stride, columns)
+    scratch = stage_at + max(runs * stage_stride + lanes, columns)  # a narrow product reads whole vectors
+    return tasks, block_lines(runs, run, stride, source_itemsize), scratch
 
 
 @functools.lru_cache(maxsize=256)
@@ -236,6 +176,6 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
     for task, share in zip(tasks, shares, strict=True):
         for name, value in ({"stop_chunk": len(chunks) - 1} | share).items():
             task[name] = value
-    staged = _aliased(job) and vectors(job) >= 4 and cycles(job) > 1e7
+    staged = is_aliased(job) and vectors(job) >= 4 and cycles(job) > 1e7
     slots, narrow, packs = int(tasks["slot"].max()) + 1, is_narrow(job) or None, bool(whole["packs"][0])
     return Schedule(tasks, slots, np.array(chunks), lines, scratch, staged, narrow, packs)

@@ -14,7 +14,7 @@ _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.
 
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 REGISTERS = 32 if VECTOR_BYTES == 64 or platform.machine().lower() in ("arm64", "aarch64") else 16
-CACHE_LINE = 64
+CACHE_LINE, KIB = 64, 1024
 
 
 def lanes(dtype: np.dtype) -> int:

@@ -29,10 +29,9 @@ def _is_compressed(length: int, rank: int) -> bool:
 
 def _free_modes(problem: Problem) -> list[bool]:
     """Those whose constraints are the same in any orthonormal basis, so that their factors stay within one."""
-    return [
-        all((lower, upper, l1, form) == (-math.inf, math.inf, 0, FREE) for lower, upper, l1, _, form, *_ in terms)
-        for terms in problem.constraints.terms.tolist()
-    ]
+    terms = problem.constraints.terms
+    unbounded = np.isinf(terms["lower"]) & np.isinf(terms["upper"])
+    return (unbounded & (terms["l1"] == 0) & (terms["form"] == FREE)).all(axis=1).tolist()
 
 
 def _affordable_sweeps(problem: Problem) -> int:
@@ -96,8 +95,8 @@ def _opening(problem: Problem, update: BlockStep, state: State) -> State:
         return state
 
     new = extrapolate(problem, watched)(state)
-    gain = objectives[0] - objectives[-1]
-    return new._replace(momentum=cast(Momentum, new.momentum)._replace(gain=gain if math.isfinite(gain) else 0.0))
+    gain = objectives[0] - objectives[-1] if objectives[0] < math.inf else 0.0
+    return new._replace(momentum=cast(Momentum, new.momentum)._replace(opening_gain=gain))
 
 
 def leap(problem: Problem, update: BlockStep, tol: float = 1e-8) -> Step:
@@ -124,7 +123,8 @@ def leap(problem: Problem, update: BlockStep, tol: float = 1e-8) -> Step:
     def leaping(state: State) -> State:
         if state.momentum is None:
             return _opening(problem, update, state)
-        _, _, gain, _, _, due, pace = state.momentum
+        gain = state.momentum.gain or state.momentum.opening_gain
+        due, pace = state.momentum.next_leap, state.momentum.leap_pace
         new, before = None, state.objective
         if state.n_iter >= due and gain > max(tol / 30 * before, problem.noise(before)):
             factors, pace = _landing(problem, problem.checked(state), pace, sweeps)

@@ -22,6 +22,7 @@ class Momentum(NamedTuple):
     gain: float  # how far the last sweep lowered the objective
     scored: Factors  # the point that `ahead` belongs to
     ahead: Factors  # where the next sweep starts
+    opening_gain: float = 0.0  # what `leap` takes for `gain` after the first sweep, which has none
     next_leap: int = 0  # the sweeps before which `leap` makes none
     leap_pace: Pace = FIRST_PACE  # what the last leap ended with
 

@@ -12,7 +12,7 @@ import numpy as np
 from fastcpd.kernels.mode_product import mode_product
 from fastcpd.kernels.mttkrp import fused
 from fastcpd.kernels.norm import squared_norm
-from fastcpd.kernels.reconstruct import slice_residuals, squared_residual
+from fastcpd.kernels.residual import slice_residuals, squared_residual
 from fastcpd.kernels.runs import best_fused_run
 from fastcpd.kernels.source import AS_IS, FILLED, Source
 from fastcpd.output import inverse
@@ -70,7 +70,8 @@ class Dense:
             return DimensionTree(self, rank)
         rest = copy.copy(self)  # the same memory, read with one mode fewer
         rest.shape = self.shape[:-1]
-        rest.modes, rest.axes, rest.by_axis = _memory_order(tuple(len(self.axes) - axis for axis in self.axes[:-1]))
+        like_strides = tuple(len(self.axes) - axis for axis in self.axes[:-1])  # they fall in the same order
+        rest.modes, rest.axes, rest.by_axis = _memory_order(like_strides)
         rest.axis_lengths = rest.by_axis(rest.shape)
         return WithUnitMode(DimensionTree(rest, rank), self)
 
