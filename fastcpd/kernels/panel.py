@@ -75,7 +75,7 @@ def pack_kernel(
     pack_share((matrix, 0, down, across), depth, columns, part, parts, out, 0)
 
 
-@compact
+@helper
 def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> None:
     """block (+)= left @ some rows and strips of a panel.
 

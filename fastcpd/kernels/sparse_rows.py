@@ -68,7 +68,7 @@ def _add_outer_products(work: np.ndarray, sizes: Any, sums_at: int, add: bool, l
         for r in range(c, rank, _TILE_ROWS):
             left, right = (as_input(work), weighted_at + r, 1, width), (work, packed_at + c * _BATCH, _STRIP)
             out = work, sums_at + r * width + c, width, add
-            multiply_tile((rank - r, 2, count), left, right, out, (work, 0, lines, 0, 0))
+            multiply_tile((min(rank - r, _TILE_ROWS), 2, count), left, right, out, (work, 0, lines, 0, 0))
 
 
 @Kernel

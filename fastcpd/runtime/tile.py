@@ -5,8 +5,9 @@ to keep a variable number of accumulators in registers.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -15,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastcpd.runtime.simd import Memory, Vector, broadcast
-from fastcpd.runtime.target import CACHE_LINE, REGISTERS, VECTOR_BYTES
+from fastcpd.runtime.target import CACHE_LINE, KIB, REGISTERS, VECTOR_BYTES
 
 # Rows of a tile that is 1, 2 or 3 vectors wide: as many as leave registers for the operands.
 TILE_ROWS = (8, 8, 8) if REGISTERS == 32 else (8, 6, 4)
@@ -23,6 +24,14 @@ SHORT_ROWS = 4 if REGISTERS == 32 else 3  # of a second tile 3 vectors wide, for
 CURSOR_BITS = 16  # the prefetch cursor is a fixed-point number
 SPARE_LINES = 8  # at the end of a list of lines, since a step fetches as many as it reads
 NO_LINES = np.zeros(SPARE_LINES, np.intp)
+
+
+class _Tile(NamedTuple):
+    width: int  # in vectors
+    height: int
+    adjacent: bool = False  # whether it is whole, and its rows lie side by side
+    dotted: bool = False
+    fetches: int = 1  # lines that a step prefetches: as many as it may read of the tensor
 
 
 @contextlib.contextmanager
@@ -53,9 +62,12 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
     `right`. Every lane of `out` then holds part of a dot product.
     """
     lanes, itemsize = Vector.of(right[0]).lanes, left[0].dtype.bitwidth // 8
-    shapes = list(enumerate(TILE_ROWS, 1))
-    tiles = [(*each, False) for each in [(3, SHORT_ROWS), *shapes]]
-    tiles += [(*each, True) for each in shapes if len(shape) > 3]
+    tiles = [_Tile(width, TILE_ROWS[width - 1], adjacent=True) for width in (2, 3)]  # the first that suits is used
+    tiles.append(_Tile(3, SHORT_ROWS, fetches=-(-3 * VECTOR_BYTES // CACHE_LINE)))
+    for width, height in enumerate(TILE_ROWS, 1):
+        tiles.append(_Tile(width, height))
+        if len(shape) > 3:
+            tiles.append(_Tile(width, height, dotted=True, fetches=-(-height * VECTOR_BYTES // CACHE_LINE)))
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         def unpack(kinds: Any, value: Any) -> list[Any]:
@@ -77,25 +89,31 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
         def step(start: Any, count: Any, stride: Any) -> Any:
             return builder.add(start, builder.mul(count, stride))
 
-        # Where rows lie side by side, the tile after next reads two lines on. If all steps fall in
-        # the same few sets of L1, those lines would be gone again by then.
-        crowded = builder.icmp_signed("==", builder.and_(depth_stride, number(1024 // itemsize - 1)), number(0))
-        near = builder.add(a_at, builder.select(crowded, number(0), number(2 * CACHE_LINE // itemsize)))
+        def compare(value: Any, relation: str, limit: int) -> Any:
+            return builder.icmp_signed(relation, value, number(limit))
 
-        def emit_tile(width: int, height: int, dots: bool) -> None:
-            # Rows past the edge compute the first row again, and store the same sums over it.
-            real = [builder.select(builder.icmp_signed("<", m, rows), m, number(0)) for m in map(number, range(height))]
-            starts = [step(a_at, m, row_stride) for m in real]
-            whole = number(lanes)
-            fetches = -(-(height if dots else 3 if height == SHORT_ROWS else 1) * VECTOR_BYTES // CACHE_LINE)
+        # If all steps fall in the same few sets of L1, lines fetched for a later tile would be gone by then.
+        spread = compare(builder.and_(depth_stride, number(KIB // itemsize - 1)), "!=", 0)
+
+        def suits(tile: _Tile) -> Any:
+            tests = [compare(vectors, "==", tile.width), compare(rows, "==" if tile.adjacent else "<=", tile.height)]
+            tests += [compare(row_stride, "==", 1), spread] if tile.adjacent else []
+            tests += [compare(flag, "==", int(tile.dotted)) for flag in dotted]
+            return functools.reduce(builder.and_, tests)
+
+        def emit_tile(width: int, height: int, adjacent: bool, dots: bool, fetches: int) -> None:
+            real, whole = list(map(number, range(height))), number(lanes)
+            if not adjacent:  # rows past the edge compute the first row again, and store the same sums over it
+                real = [builder.select(builder.icmp_signed("<", m, rows), m, number(0)) for m in real]
+            starts = [step(a_at, m, number(1) if adjacent else row_stride) for m in real]
             a_step, b_step, b_across = (whole, whole, b_stride) if dots else (depth_stride, b_stride, whole)
             sums = {(m, v): cgutils.alloca_once_value(builder, zero) for m in range(height) for v in range(width)}
             with _rolled_loop(builder, depth) as k:
                 place = builder.lshr(step(cursor, k, pace), number(CURSOR_BITS))
                 for more in range(fetches):
                     future.prefetch(builder.add(future_at, lines.load(builder.add(place, number(more)))))
-                if width > 1 and fetches == 1:  # the narrowest tile has no load to spare
-                    a.prefetch(step(near, k, depth_stride))
+                if adjacent:  # what the tile after next will read
+                    a.prefetch(builder.add(step(a_at, k, depth_stride), number(2 * CACHE_LINE // itemsize)))
                 factors = [b.load(step(step(b_at, k, b_step), number(v), b_across), lanes) for v in range(width)]
                 for m, start in enumerate(starts):
                     at = step(start, k, a_step)
@@ -110,14 +128,12 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
             for cell, place in places.items():
                 c.store(place, builder.load(sums[cell]))
 
-        short = builder.and_(
-            builder.icmp_signed("==", vectors, number(3)), builder.icmp_signed("<=", rows, number(SHORT_ROWS))
-        )
-        chosen = builder.select(short, number(0), vectors)
-        if dotted:
-            chosen = builder.select(builder.trunc(*dotted, ir.IntType(1)), builder.add(vectors, number(3)), chosen)
-        for index, tile in enumerate(tiles):
-            with builder.if_then(builder.icmp_signed("==", chosen, number(index))):
+        done = builder.append_basic_block()
+        for tile in tiles:
+            with builder.if_then(suits(tile)):
                 emit_tile(*tile)
+                builder.branch(done)
+        builder.branch(done)
+        builder.position_at_end(done)
 
     return types.void(shape, left, right, out, ahead), emit
