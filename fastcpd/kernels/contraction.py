@@ -74,4 +74,4 @@ def panel_for(plan: Schedule, matrix: np.ndarray) -> tuple[np.ndarray, int, int]
         return flat
     panel = aligned_empty(panel_size(*matrix.shape, bool(plan.narrow), lanes(matrix.dtype)), matrix.dtype)
     (narrow_kernel if plan.narrow else pack_kernel)(parts_for(len(panel)), *flat, *matrix.shape, panel)
-    return read_only(panel), *flat[1:]
+    return read_only(panel), flat[1], flat[2]

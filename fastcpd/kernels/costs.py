@@ -45,7 +45,7 @@ def _cycles(job: Contraction, narrow: bool) -> float:
     group = row_group(min(width, 5)) if not narrow else row_group(min(job.rank, 5)) if job.inner == 1 else lanes
     fill = streak / (streak + -streak % group)
     if not narrow:
-        per_element, per_row = max(width / 2, 0.8), 2 * width + 3
+        per_element, per_row = max(width / 2, 0.95), 2 * width + 3
     elif job.inner == 1:
         per_element, per_row = 0.1 + 0.56 * job.rank / lanes, 3 + job.rank * (9 if job.depth % lanes else 5)
     else:

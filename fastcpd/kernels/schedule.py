@@ -118,7 +118,7 @@ def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
     if job.depth * job.columns * size > 256 * KIB and vectors(job) > 3:  # the panel streams too: use each piece well
         return even_step(rows, 72, group), even_step(job.depth, 3 * KIB // size, line)
     block_depth = even_step(job.depth, longest_run, line)
-    return even_step(rows, min(most_rows, 64 * KIB // (block_depth * size)), group), block_depth
+    return even_step(rows, min(most_rows, 48 * KIB // (block_depth * size)), group), block_depth
 
 
 @jitable

@@ -19,7 +19,7 @@ from fastcpd.runtime.simd import Memory, Vector, broadcast
 from fastcpd.runtime.target import CACHE_LINE, KIB, REGISTERS, VECTOR_BYTES
 
 # Rows of a tile that is 1, 2 or 3 vectors wide: as many as leave registers for the operands.
-TILE_ROWS = (8, 8, 8) if REGISTERS == 32 else (8, 6, 4)
+TILE_ROWS = (8, 8, 8) if REGISTERS == 32 else (6, 6, 4)
 SHORT_ROWS = 4 if REGISTERS == 32 else 3  # of a second tile 3 vectors wide, for products with few rows
 CURSOR_BITS = 16  # the prefetch cursor is a fixed-point number
 SPARE_LINES = 8  # at the end of a list of lines, since a step fetches as many as it reads
