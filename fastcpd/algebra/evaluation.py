@@ -97,6 +97,5 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
     core, factors = as_model(model)
     places = _checked_coords(coords, tuple(map(len, factors)))
     bases = factors if core.ndim == 1 else [None if is_long_identity(factor) else factor for factor in factors]
-    return write_result(
-        out, (len(places),), core.dtype, (core, places), lambda result: model_at(core, bases, places, result)
-    )
+    inputs = core, places
+    return write_result(out, (len(places),), core.dtype, inputs, lambda result: model_at(core, bases, places, result))

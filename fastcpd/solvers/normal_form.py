@@ -118,10 +118,8 @@ def appraise(problem: Problem, model: CPModel) -> tuple[float, float]:
     if problem.dtype != weights.dtype and np.abs(weights) @ column_norms(factors).prod(axis=0) > 30 * problem.full_norm:
         tensor = tensor.converted(weights.dtype, problem.scale)  # components cancel, which float32 would blur
     residual = tensor.squared_residual(weighted(tensor.dtype))
-    if (
-        math.isclose(residual, tensor.squared_norm, rel_tol=1e-4)
-        and not (weights * column_norms(factors).prod(0)).any()
-    ):
+    nothing_fitted = math.isclose(residual, tensor.squared_norm, rel_tol=1e-4)
+    if nothing_fitted and not (weights * column_norms(factors).prod(axis=0)).any():
         residual = tensor.squared_norm  # so that the zero model's error is 1, however the two sums round
     if problem.is_plain:
         return residual, problem.rel_error(residual)

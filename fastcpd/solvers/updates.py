@@ -10,16 +10,11 @@ from fastcpd.solvers.coupled import coupled_solver
 from fastcpd.solvers.poisson import Poisson
 from fastcpd.solvers.problem import ModeSolver, Problem
 from fastcpd.solvers.state import BlockStep, State, seal
-from fastcpd.tensors.coo import COO
-
-_ENTRY_COST = 4  # of a sparse entry, in dense cells
 
 
 def _cycles(problem: Problem, mode: int) -> int:
     """As many cycles as cost a quarter of the MTTKRP that they make better use of."""
-    data = problem.data.tensor
-    cells = min(math.prod(problem.shape), _ENTRY_COST * data.nnz if isinstance(data, COO) else math.inf)
-    affordable = int(cells // (4 * problem.shape[mode] * problem.rank))
+    affordable = math.prod(problem.shape) // (4 * problem.shape[mode] * problem.rank)
     return min(max(affordable, 3), 30)
 
 
