@@ -7,9 +7,9 @@ from fastcpd.algebra.products import identity_tensor, khatri_rao, khatri_rao_exc
 from fastcpd.algebra.unfolding import fold, unfold
 from fastcpd.analysis.consistency import core_consistency
 from fastcpd.analysis.datasets import to_xarray
-from fastcpd.analysis.influence import outliers
 from fastcpd.analysis.matching import match
-from fastcpd.analysis.rank_scan import WeakEvidenceWarning, select_rank
+from fastcpd.analysis.outliers import outliers
+from fastcpd.analysis.rank.scan import WeakEvidenceWarning, select_rank
 from fastcpd.constraints import (
     L1,
     Box,
@@ -25,12 +25,12 @@ from fastcpd.constraints import (
     TopK,
     Unimodal,
 )
-from fastcpd.fitting.cautions import ConvergenceWarning, DegeneracyWarning, UnobservedWarning
-from fastcpd.fitting.decompose import cp
-from fastcpd.fitting.imputation import impute
+from fastcpd.fitting.cp import cp
+from fastcpd.fitting.impute import impute
+from fastcpd.fitting.project import project
 from fastcpd.fitting.results import CPResult, TuckerResult
-from fastcpd.fitting.scores import project
 from fastcpd.fitting.tucker import tucker
+from fastcpd.fitting.warnings import ConvergenceWarning, DegeneracyWarning, UnobservedWarning
 from fastcpd.io.files import read_tensor, write_tensor
 from fastcpd.io.fits import load, save
 from fastcpd.models import CPModel, TuckerModel

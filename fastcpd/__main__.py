@@ -9,12 +9,12 @@ from typing import NoReturn
 import numpy as np
 
 import fastcpd as fc
-from fastcpd.fitting.decompose import PROBLEMS
+from fastcpd.data.intake import as_blocks, complete_storage
+from fastcpd.fitting.cp import PROBLEMS
 from fastcpd.io.paths import writable_target
 from fastcpd.runtime.clock import on_first_compile, stopwatch
+from fastcpd.storage.scans import count_cells
 from fastcpd.tensors.coo import as_tensor
-from fastcpd.tensors.intake import as_blocks, complete_storage
-from fastcpd.tensors.scans import count_cells
 
 _PLANTED_SHAPE, _PLANTED_RANK, _PLANTED_NOISE = (40, 30, 20), 3, 0.01
 

@@ -7,7 +7,7 @@ from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import khatri_rao, outer
 from fastcpd.algebra.unfolding import unfold
 from fastcpd.constraints import NonNegative
-from fastcpd.fitting.decompose import cp
+from fastcpd.fitting.cp import cp
 from fastcpd.runtime.jit import compile_shells
 from fastcpd.tensors.coo import COO
 

@@ -19,7 +19,7 @@ import atheris
 UNWATCHED = [
     f"fastcpd.{layer}.{file.stem}"
     for layer in ("runtime", "kernels", "algebra", "solvers")
-    for file in (Path(__file__).parents[1] / "fastcpd" / layer).glob("*.py")
+    for file in (Path(__file__).parents[1] / "fastcpd" / layer).rglob("*.py")
 ]
 with atheris.instrument_imports(include=["fastcpd"], exclude=UNWATCHED):
     from fuzz.mutations import mutated

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from fastcpd import checks
 from fastcpd.algebra import sparse
-from fastcpd.kernels.permute import contiguous, copy_into
+from fastcpd.data.chunked.grid import Blocks
+from fastcpd.data.intake import as_blocks, complete_storage
+from fastcpd.kernels.dense.permute import contiguous, copy_into
 from fastcpd.models import CPModel, TuckerModel, as_model, is_model, is_pair
 from fastcpd.output import write_result
-from fastcpd.tensors.blocks import Blocks
+from fastcpd.storage.dense import Dense, cheapest_order
 from fastcpd.tensors.coo import COO, as_tensor
-from fastcpd.tensors.dense import Dense, cheapest_order
-from fastcpd.tensors.intake import as_blocks, complete_storage
 
 
 def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> np.ndarray:

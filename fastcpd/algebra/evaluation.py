@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from fastcpd import checks
 from fastcpd.algebra.contractions import multiply_all
+from fastcpd.kernels.dense.reconstruct import reconstruct
 from fastcpd.kernels.entries import all_within, entries
-from fastcpd.kernels.reconstruct import reconstruct
 from fastcpd.models import TuckerModel, as_model, is_long_identity
 from fastcpd.output import write_result
 

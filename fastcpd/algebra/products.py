@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastcpd import checks
 from fastcpd.kernels import factors as factor_kernels
-from fastcpd.kernels import kronecker
+from fastcpd.kernels.dense import kronecker
 from fastcpd.output import write_result
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
+from fastcpd.storage.sparse import Sparse
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.sorting import index_dtype, stable_order
-from fastcpd.tensors.sparse import Sparse
 
 
 def _refuse_out(out: Any) -> None:

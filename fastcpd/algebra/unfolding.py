@@ -8,8 +8,8 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.algebra import sparse
-from fastcpd.kernels.permute import copy_into
-from fastcpd.kernels.source import merged_axes
+from fastcpd.kernels.dense.permute import copy_into
+from fastcpd.kernels.dense.source import merged_axes
 from fastcpd.output import inverse, write_result
 from fastcpd.tensors.coo import COO, as_coo
 

@@ -9,17 +9,17 @@ from fastcpd import checks
 from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import identity_tensor
 from fastcpd.analysis.matching import cp_model, unit_columns
+from fastcpd.data.intake import take_in
+from fastcpd.data.observations import Observations
+from fastcpd.data.parts import sum_of_parts
 from fastcpd.fitting.alignment import check_shape, fitted_data
 from fastcpd.fitting.results import Result
-from fastcpd.solvers.sparse_products import sparse_columns
+from fastcpd.storage.dense import Dense, gaps_filled
+from fastcpd.storage.scans import refuse_infinity
+from fastcpd.storage.sparse import Sparse
+from fastcpd.storage.sparse_ttm import sparse_columns
 from fastcpd.tensors.boxes import model_tiles
 from fastcpd.tensors.coo import COO
-from fastcpd.tensors.dense import Dense, gaps_filled
-from fastcpd.tensors.intake import take_in
-from fastcpd.tensors.observations import Observations
-from fastcpd.tensors.parts import sum_of_parts
-from fastcpd.tensors.scans import refuse_infinity
-from fastcpd.tensors.sparse import Sparse
 
 Matrices = list[np.ndarray]
 _DEPENDENT = 1e-14  # singular values below this share of the largest are rounding

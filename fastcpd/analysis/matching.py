@@ -9,7 +9,7 @@ from fastcpd import checks
 from fastcpd.fitting.alignment import Alignment
 from fastcpd.fitting.results import Result
 from fastcpd.models import CPModel, as_model
-from fastcpd.solvers.normal_form import reciprocal
+from fastcpd.solvers.cp.normalize import reciprocal
 
 
 class Match(NamedTuple):

@@ -14,11 +14,11 @@ from fastcpd.algebra import contractions, unfolding
 from fastcpd.compat.handover import instead_of, is_small, require, require_plain
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.threads import serial_kernels
-from fastcpd.solvers.normal_form import leading_signs
-from fastcpd.solvers.sparse_products import sparse_product
+from fastcpd.solvers.cp.normalize import leading_signs
+from fastcpd.storage.base import storage
+from fastcpd.storage.sparse import Sparse
+from fastcpd.storage.sparse_ttm import sparse_product
 from fastcpd.tensors.coo import COO, as_tensor
-from fastcpd.tensors.sparse import Sparse
-from fastcpd.tensors.storage import storage
 
 __all__ = ["accelerate"]
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.constraints.kinds import Box, Constraint, Custom, Fixed, NonNegative, Orthonormal, Simplex
 from fastcpd.constraints.stacking import Column, merged
-from fastcpd.kernels.terms import GROUP_LASSO, HELD, SMOOTH, TERM
+from fastcpd.kernels.update.terms import GROUP_LASSO, HELD, SMOOTH, TERM
 
 Stack = Constraint | Sequence[Constraint] | None
 Constraints = Stack | Mapping[Any, Stack]

@@ -24,7 +24,7 @@ from fastcpd.constraints.kinds import (
     TopK,
     Unimodal,
 )
-from fastcpd.kernels import terms
+from fastcpd.kernels.update import terms
 
 ENTRYWISE = NonNegative, Box, L1, Ridge
 _JOINS: dict[type, tuple[type, ...]] = {

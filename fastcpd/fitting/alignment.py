@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastcpd.data.intake import Masks, take_in
+from fastcpd.data.observations import Observations
+from fastcpd.data.parts import without_cells
 from fastcpd.fitting.results import Result
 from fastcpd.models import TuckerModel
-from fastcpd.tensors.intake import Masks, take_in
 from fastcpd.tensors.labels import Labels, check_names, positions
-from fastcpd.tensors.observations import Observations
-from fastcpd.tensors.parts import without_cells
 
 Fit = TypeVar("Fit", bound=Result)
 

@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastcpd.fitting.cautions import refuse_unobserved, warn_if_unfinished, warn_if_unobserved
-from fastcpd.fitting.driving import Method, Options, Progress
+from fastcpd.fitting.multistart import Method, Options, Progress
 from fastcpd.fitting.results import Setting, TuckerResult
+from fastcpd.fitting.warnings import refuse_unobserved, warn_if_unfinished, warn_if_unobserved
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.clock import stopwatch
-from fastcpd.solvers.hooi import tucker_step
-from fastcpd.solvers.tucker import Tucker
-from fastcpd.solvers.tucker_models import appraise_tucker, to_tucker
-from fastcpd.solvers.tucker_starts import initial_tucker
+from fastcpd.solvers.tucker.hooi import tucker_step
+from fastcpd.solvers.tucker.init import initial_tucker
+from fastcpd.solvers.tucker.normalize import appraise_tucker, to_tucker
+from fastcpd.solvers.tucker.problem import Tucker
 
 
 def tucker(

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints import by_mode
-from fastcpd.fitting.decompose import PROBLEMS
+from fastcpd.fitting.cp import PROBLEMS
 from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResult, any_fit
 from fastcpd.io.masks import packed_mask, unpacked_mask
 from fastcpd.io.numpy_reader import NPZ_MAGIC, Archive

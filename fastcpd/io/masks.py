@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
+from fastcpd.data.intake import Masks
+from fastcpd.data.observations import check_broadcasts
 from fastcpd.fitting.alignment import unpacked_known
 from fastcpd.tensors.coo import as_coo, has_sparse_chunks
-from fastcpd.tensors.intake import Masks
-from fastcpd.tensors.observations import check_broadcasts
 
 
 def packed_mask(hidden: Any, shape: tuple[int, ...]) -> list[Any]:

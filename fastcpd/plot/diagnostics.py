@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.analysis import influence
-from fastcpd.analysis.rank_rule import AGREEING, CONSISTENT, DEGENERATE
-from fastcpd.analysis.rank_scan import RankScan
+from fastcpd.analysis import outliers as influence
+from fastcpd.analysis.rank.rule import AGREEING, CONSISTENT, DEGENERATE
+from fastcpd.analysis.rank.scan import RankScan
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.plot.canvas import PLAIN, grid, text, whole_ticks
 

@@ -18,7 +18,7 @@ _SOURCES = _digest(
     *(
         path.read_bytes()
         for layer in ("runtime", "kernels")
-        for path in sorted((Path(__file__).parents[1] / layer).glob("*.py"))
+        for path in sorted((Path(__file__).parents[1] / layer).rglob("*.py"))
     )
 )
 

@@ -10,19 +10,18 @@ Examples
 True
 """
 
-from fastcpd.solvers.balance import rebalance
-from fastcpd.solvers.driver import Rule, Trace, run
-from fastcpd.solvers.leaps import leap
+from fastcpd.solvers.cp.balance import rebalance
+from fastcpd.solvers.cp.compression import leap
+from fastcpd.solvers.cp.init import initial_state
+from fastcpd.solvers.cp.normalize import to_model
+from fastcpd.solvers.cp.problem import Problem
+from fastcpd.solvers.cp.reseed import revive
+from fastcpd.solvers.cp.updates import block_update
+from fastcpd.solvers.driver import Rule, Trace, after_sweeps, converged, run
 from fastcpd.solvers.least_squares import Block, LeastSquares
-from fastcpd.solvers.normal_form import to_model
 from fastcpd.solvers.poisson import Poisson
-from fastcpd.solvers.problem import Problem
-from fastcpd.solvers.revival import revive
-from fastcpd.solvers.starts import initial_state
 from fastcpd.solvers.state import BlockStep, State, Step
-from fastcpd.solvers.stopping import after_sweeps, converged
 from fastcpd.solvers.sweeps import extrapolate, sweep
-from fastcpd.solvers.updates import block_update
 
 __all__ = [
     "Block",

@@ -10,11 +10,11 @@ import numpy as np
 
 from fastcpd.constraints import Assignment, Custom, Fixed, Orthonormal
 from fastcpd.constraints.assignment import is_row_simplex
-from fastcpd.kernels import columns as column_kernels
-from fastcpd.kernels.least_squares import SETTLED, Solver
-from fastcpd.kernels.row_simplex import trade
-from fastcpd.kernels.symmetric import packed_size, places, triangle
-from fastcpd.kernels.terms import FREE, GROUP_LASSO, HELD, SMOOTH, TOP_K
+from fastcpd.kernels.update import columns as column_kernels
+from fastcpd.kernels.update.least_squares import SETTLED, Solver
+from fastcpd.kernels.update.row_simplex import trade
+from fastcpd.kernels.update.symmetric import packed_size, places, triangle
+from fastcpd.kernels.update.terms import FREE, GROUP_LASSO, HELD, SMOOTH, TOP_K
 from fastcpd.runtime.blas import serial_blas
 
 _NO_FLOOR = np.empty((0, 0))

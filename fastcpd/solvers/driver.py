@@ -1,10 +1,12 @@
 """The one loop that repeats a step."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastcpd import checks
+from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import State, Step
 
 
@@ -69,3 +71,73 @@ def run(step: Step, state: State, rules: Sequence[Rule]) -> Trace:
         if state.objective <= trace.best.objective:
             # Without its momentum, which would keep one more copy of the factors alive.
             trace = Trace(State(state.factors, state.objective, state.n_iter), trace.objectives)
+
+
+_WINDOW = 4  # sweeps over which progress is judged
+_NOISE_WINDOW = 10  # longer, so that slow progress can add up to more than the noise
+_PATIENCE = 15
+
+
+def after_sweeps(max_iter: int) -> Rule:
+    """Stop with "max_iter" after a number of sweeps.
+
+    Parameters
+    ----------
+    max_iter : int
+
+    Returns
+    -------
+    Rule
+    """
+    limit = checks.integer(max_iter, "max_iter", 0)
+    return lambda trace: "max_iter" if len(trace.objectives) >= limit else None
+
+
+def _spread(objectives: list[float], sweeps: int) -> float:
+    recent = objectives[-sweeps - 1 :]
+    return max(recent) - min(recent) if len(recent) > sweeps else math.inf
+
+
+def _stalled(objectives: list[float]) -> bool:
+    """Whether the last sweeps have done no better than as many before them, and a third have not fallen.
+
+    Restarts shrink extrapolation away and a plain sweep can rise only by rounding, so then
+    rounding has taken over, even where it is above the problem's estimate.
+    """
+    recent = objectives[-2 * _PATIENCE :]
+    if len(recent) < 2 * _PATIENCE or min(recent[_PATIENCE:]) < min(recent[:_PATIENCE]):
+        return False
+    return 3 * sum(after >= before for before, after in itertools.pairwise(recent)) >= len(recent)
+
+
+def converged(problem: Objective, tol: float) -> Rule:
+    """Stop with "converged" once the objective moves by less than `tol` of itself per sweep.
+
+    For counts, the share is of their sum. It is judged over four sweeps, and a rise counts as movement.
+
+    Parameters
+    ----------
+    problem : Problem
+    tol : float
+        It is floored at the noise of the precision, except that 0 never stops.
+
+    Returns
+    -------
+    Rule
+    """
+    checks.instance(problem, Objective, "problem")
+    tol = checks.nonnegative_number(tol, "tol")
+    worst_noise = 100 * problem.eps * problem.magnitude  # beyond this a fit has broken down, not converged
+
+    def rule(trace: Trace) -> str | None:
+        if not tol or len(trace.objectives) <= _WINDOW:
+            return None
+        objectives, lowest = trace.objectives, trace.best.objective
+        settled = (
+            _spread(objectives, _WINDOW) <= _WINDOW * tol * problem.yardstick(lowest)
+            or _spread(objectives, _NOISE_WINDOW) <= problem.noise(lowest)
+            or (_stalled(objectives) and _spread(objectives, _NOISE_WINDOW) <= worst_noise)
+        )
+        return "converged" if settled else None
+
+    return rule

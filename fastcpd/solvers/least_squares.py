@@ -9,12 +9,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.kernels.symmetric import packed_size, places, triangle
+from fastcpd.kernels.update.symmetric import packed_size, places, triangle
 from fastcpd.runtime.blas import serial_blas
-from fastcpd.solvers.problem import ModeSolver, Problem, joined
+from fastcpd.solvers.cp.problem import ModeSolver, Problem, joined
 from fastcpd.solvers.state import Factors, State
-from fastcpd.tensors.row_grams import Ranges
-from fastcpd.tensors.storage import Incomplete
+from fastcpd.storage.base import Incomplete
+from fastcpd.storage.row_grams import Ranges
 
 _PLENTY = 20  # known cells in a slice, for each component
 _UNTHREADED = 2048  # entries of a factor below which BLAS does not wake its threads

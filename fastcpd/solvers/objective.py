@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from fastcpd.solvers.state import State
-from fastcpd.tensors.storage import Incomplete, Storage
+from fastcpd.storage.base import Incomplete, Storage
 
 
 class Objective(abc.ABC):

@@ -14,13 +14,13 @@ import numpy as np
 
 from fastcpd.constraints import L1, Fixed, NonNegative
 from fastcpd.constraints.assignment import Stacks
-from fastcpd.kernels.terms import HELD
-from fastcpd.solvers.problem import ModeSolver, Problem, joined
+from fastcpd.data.chunked.storage import counts_of
+from fastcpd.kernels.update.terms import HELD
+from fastcpd.solvers.cp.problem import ModeSolver, Problem, joined
 from fastcpd.solvers.state import Factors, State
-from fastcpd.tensors.chunked import counts_of
-from fastcpd.tensors.scans import count_cells
-from fastcpd.tensors.storage import Incomplete
-from fastcpd.tensors.weighted import full_exposure
+from fastcpd.storage.base import Incomplete
+from fastcpd.storage.scans import count_cells
+from fastcpd.storage.weighted import full_exposure
 
 _KEPT = 0.45
 _NEGLIGIBLE = 0.05  # the share of the smallest count that a row's entries may give up by becoming zero

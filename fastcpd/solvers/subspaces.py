@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.tensors.dense import Dense
-from fastcpd.tensors.storage import Storage
+from fastcpd.storage.base import Storage
+from fastcpd.storage.dense import Dense
 
 _EXACT = 256  # mode length up to which one pass builds the whole Gram matrix
 _POWER_PASSES, _SPARE_VECTORS = 4, 4

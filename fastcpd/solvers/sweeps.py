@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from fastcpd import checks
+from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.objective import Objective
-from fastcpd.solvers.problem import Problem
 from fastcpd.solvers.state import FIRST_PACE, BlockStep, Momentum, State, Step
 
 _LEAST_BETA = 0.05

@@ -1,1 +1,1 @@
-"""Storage: a tensor that knows its shape and how to contract itself, and nothing of losses."""
+"""The sparse tensor `COO`, labels, and ways to sort and cut tensors."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastcpd.kernels.reconstruct import reconstruct
+from fastcpd.kernels.dense.reconstruct import reconstruct
 
 
 def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:

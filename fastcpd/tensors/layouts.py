@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels import sparse_mttkrp, sparse_rows
-from fastcpd.kernels.bucketing import Buckets
-from fastcpd.kernels.sparse_mttkrp import AHEAD, Layout, Table
+from fastcpd.kernels.sparse import mttkrp as sparse_mttkrp
+from fastcpd.kernels.sparse import rows as sparse_rows
+from fastcpd.kernels.sparse.bucketing import Buckets
+from fastcpd.kernels.sparse.mttkrp import AHEAD, Layout, Table
 from fastcpd.runtime.memory import read_only
 
 

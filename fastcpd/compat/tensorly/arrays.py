@@ -10,7 +10,7 @@ from fastcpd import checks
 from fastcpd.compat.handover import is_small
 from fastcpd.compat.tensorly.svd import thin_svd
 from fastcpd.runtime.blas import serial_blas
-from fastcpd.tensors.dense import Dense
+from fastcpd.storage.dense import Dense
 
 _FLOATS = checks.FLOAT32, checks.FLOAT64
 _UNTHREADED = 8192  # elements below which BLAS does not wake its threads

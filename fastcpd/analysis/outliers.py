@@ -1,0 +1,90 @@
+"""`outliers`: the slices that pull a fit, and those that it does not describe."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.analysis.matching import unit_columns
+from fastcpd.fitting.alignment import fitted_data
+from fastcpd.fitting.impute import summands
+from fastcpd.fitting.results import Result, any_fit
+from fastcpd.models import CPModel
+from fastcpd.storage.scans import in_safe_units
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outliers:
+    """Two measures of each slice of one mode, in the fit's order.
+
+    Attributes
+    ----------
+    leverage : ndarray
+        From 0 to 1: how far the slice's row of the factor lies from the others. It sums to the factor's rank.
+    residual : ndarray
+        The sum of squares of data - model over the slice's known cells, unweighted.
+    name : hashable
+        The mode's.
+    labels : ndarray
+        Each slice's label, or its index.
+    """
+
+    leverage: np.ndarray
+    residual: np.ndarray
+    name: Hashable
+    labels: np.ndarray
+
+    def __repr__(self) -> str:
+        highest = (
+            f"highest {measure} {values.max():.3g} at {self.labels[values.argmax()]}"
+            for measure, values in (("leverage", self.leverage), ("residual", self.residual))
+        )
+        return f"Outliers({len(self.labels)} slices of {self.name}, {', '.join(highest)})"
+
+
+def _leverage(factor: np.ndarray) -> np.ndarray:
+    """The diagonal of the projection onto the columns, which may be dependent."""
+    basis, values, _ = np.linalg.svd(unit_columns(factor.astype(np.float64))[0], full_matrices=False)
+    return np.square(basis[:, values > values.max() * len(values) * np.finfo(factor.dtype).eps]).sum(axis=1)
+
+
+def outliers(fit: Result, tensor: Any, mode: Any = 0, *, observed: Any = None) -> Outliers:
+    """The leverage and the residual of each slice of one mode.
+
+    Parameters
+    ----------
+    fit : CPResult or TuckerResult
+    tensor : array_like or sparse tensor
+        The data of the fit. Cells that the fit was told are missing do not count.
+    mode : int or name
+        The mode of the slices.
+    observed : array_like or "stored", optional
+        As in `cp`, in place of the fit's.
+
+    Returns
+    -------
+    Outliers
+
+    Examples
+    --------
+    >>> x = fc.outer([[1, 2, 1, 2], [1, 2, 3], [1, 1]])
+    >>> x[2, 0, 0] += 1
+    >>> int(fc.outliers(fc.cp(x, 1), x).residual.argmax())
+    2
+    """
+    mode = any_fit(fit).mode(mode)
+    data, alignment = fitted_data(fit, tensor, observed)
+    stored, place = data.storage(checks.FLOAT64), alignment.modes.index(mode)
+    # Never scaled up: squares that underflow would do so on the way back too, and a larger model could overflow.
+    stored = min(stored, in_safe_units(stored, True), key=lambda each: each.scale)
+    first, *others = (factor.astype(np.float64) for factor in summands(alignment.model(fit.model)))
+    residual = np.empty(fit.shape[mode])
+    residual[alignment.rows[place]] = stored.slice_residuals([first * stored.scale, *others], place)
+    with np.errstate(over="ignore", under="ignore"):
+        residual = residual / stored.scale / stored.scale
+    factor = fit.model.factors[mode]
+    leverage = _leverage(factor * (fit.model.weights != 0) if isinstance(fit.model, CPModel) else factor)
+    name, labels = list(fit.dimensions.items())[mode]
+    return Outliers(leverage, residual, name, np.arange(len(factor)) if labels is None else labels.copy())

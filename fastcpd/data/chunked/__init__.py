@@ -1,0 +1,1 @@
+"""Data that is never whole in memory: Dask arrays and mapped files."""

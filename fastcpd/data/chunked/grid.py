@@ -1,0 +1,168 @@
+"""A tensor cut into a grid of blocks, and sums over them."""
+
+import abc
+import copy
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.data.chunked.chunk import Box, Chunk, Memo, Reading
+from fastcpd.data.mask import Gaps
+from fastcpd.output import write_result
+from fastcpd.tensors.boxes import box_steps, ranges
+from fastcpd.tensors.coo import has_sparse_chunks
+
+Place = tuple[int, ...]  # of a block in the grid
+Cuts = list[list[slice]]  # the ranges that each mode is cut into
+Job = Callable[[Chunk], Any]
+
+SMALLEST_BLOCK = 1 << 18  # cells; a mapped file with no more than this is treated as any other array
+_COPIED_BLOCK, _STREAMED_BLOCK = 1 << 21, 1 << 24
+
+
+class Blocks(abc.ABC):
+    """A tensor and its `masks`, which are `observed`, `entry_weights` and `Gaps`. Any may be None."""
+
+    cuts: Cuts
+    has_workers = False  # whether other threads or processes run the jobs
+
+    def __init__(self, tensor: Any, masks: Sequence[Any]) -> None:
+        self.array, self.masks = tensor, masks
+        self.shape, self.dtype = tensor.shape, checks.readable_dtype(tensor, "tensor", min_ndim=2)
+
+    @abc.abstractmethod
+    def sums(self, reading: Reading, job_at: Callable[[Place], Job], groups: dict[Place, Hashable]) -> dict[Any, Any]:
+        """For each group, the sum of what the jobs at its places return, added in a fixed order."""
+
+    @abc.abstractmethod
+    def assembled(self, reading: Reading, job_at: Callable[[Place], Job], out: Any) -> Any:
+        """The tensor whose blocks the jobs return, in the reading's dtype."""
+
+    @abc.abstractmethod
+    def _with_cuts(self, cuts: Cuts) -> Self:
+        """The same array, cut another way."""
+
+    def are_sparse(self, stored: bool) -> bool:
+        """Whether chunks stay sparse. A mask that speaks of their absent cells makes them dense."""
+        observed, weights, _ = self.masks
+        return (
+            has_sparse_chunks(self.array)
+            and observed is None
+            and (stored or weights is None or has_sparse_chunks(weights))
+        )
+
+    def with_gaps(self, gaps: Gaps) -> Self:
+        """The same with those cells missing too."""
+        return type(self)(self.array, [*self.masks[:2], gaps])
+
+    def to_be_copied(self) -> Self:
+        """The same, in blocks that a job can afford to copy."""
+        return self
+
+    def places(self) -> list[Place]:
+        """Of the blocks that have cells, in the order that they are best read in."""
+        return list(itertools.product(*([i for i, cut in enumerate(cuts) if length(cut)] for cuts in self.cuts)))
+
+    def box(self, place: Place) -> Box:
+        return tuple(cuts[i] for cuts, i in zip(self.cuts, place, strict=True))
+
+    def with_unit_mode(self) -> Self:
+        """The same with a last mode of length 1, which each chunk adds to itself."""
+        other = copy.copy(self)
+        other.shape, other.cuts = (*self.shape, 1), [*self.cuts, [slice(0, 1)]]
+        return other
+
+    def recut(self, cuts: Cuts) -> Self:
+        """The same, cut another way."""
+        if cuts == self.cuts:
+            return self
+        other = self._with_cuts(cuts[: self.array.ndim])
+        return other if other.shape == self.shape else other.with_unit_mode()
+
+    def with_whole_fibres(self, mode: int) -> tuple[Self, list[list[Place]]]:
+        """Blocks of about the same size that span `mode`, in rounds that each take a share of every old block."""
+        cuts, surplus = list(self.cuts), len(self.cuts[mode])
+        cuts[mode] = [slice(0, self.shape[mode])]
+        shares = [[0] * len(each) for each in cuts]
+        for longest, other in sorted(((max(map(length, each)), m) for m, each in enumerate(cuts)), reverse=True):
+            if other != mode and (parts := min(surplus, longest)) > 1:
+                split = [piece for cut in cuts[other] for piece in enumerate(_split(cut, parts))]
+                shares[other], cuts[other] = [share for share, _ in split], [cut for _, cut in split]
+                surplus = math.ceil(surplus / parts)
+        blocks, rounds = self.recut(cuts), dict[Place, list[Place]]()
+        for place in blocks.places():
+            rounds.setdefault(tuple(map(list.__getitem__, shares, place)), []).append(place)
+        return blocks, list(rounds.values())
+
+
+def length(cut: slice) -> int:
+    return cut.stop - cut.start
+
+
+def cuts_at(edges: Iterator[int]) -> list[slice]:
+    """The ranges between neighbouring edges."""
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
+def _split(cut: slice, parts: int) -> list[slice]:
+    return list(filter(length, cuts_at(cut.start + length(cut) * part // parts for part in range(parts + 1))))
+
+
+def share_of(array: Any, box: Box) -> Any:
+    """The view of an array, or None, that goes with a box. A mode of length 1 stands for the whole mode."""
+    if array is None:
+        return None
+    return array[tuple(cut if size > 1 else slice(None) for cut, size in zip(box, array.shape, strict=False))]
+
+
+class MappedBlocks(Blocks):
+    """A mapped file. Blocks take turns, in file order, and each has all the threads.
+
+    A file that the page cache can hold is one block, unless it has to be converted or masked.
+    """
+
+    def __init__(self, tensor: np.ndarray, masks: Sequence[Any], cuts: Cuts | None = None) -> None:
+        super().__init__(tensor, masks)
+        self._axes = sorted(range(tensor.ndim), key=lambda mode: -abs(tensor.strides[mode]))
+        readable = tensor.dtype == self.dtype and tensor.flags.aligned and not np.ma.isMaskedArray(tensor)
+        whole = tensor.size if checks.stays_cached(tensor.nbytes) else _STREAMED_BLOCK
+        self.cuts = cuts or self._cuts(whole if readable and all(mask is None for mask in masks) else None)
+        self._memo = Memo() if len(self.places()) == 1 else None
+
+    def _cuts(self, size: int | None) -> Cuts:
+        size = size or min(max(self.array.size // 64, SMALLEST_BLOCK), _COPIED_BLOCK)
+        steps = dict(zip(self._axes, box_steps([self.shape[axis] for axis in self._axes], size), strict=True))
+        return [ranges(whole, steps.get(mode, 1)) for mode, whole in enumerate(self.shape)]
+
+    def _with_cuts(self, cuts: Cuts) -> Self:
+        return type(self)(self.array, self.masks, cuts)
+
+    def to_be_copied(self) -> Self:
+        return self.recut(self._cuts(None))
+
+    def places(self) -> list[Place]:
+        return sorted(super().places(), key=lambda place: [place[axis] for axis in self._axes])
+
+    def _run(self, reading: Reading, job: Job, place: Place) -> Any:
+        box = self.box(place)
+        if self._memo:
+            return self._memo.run(job, reading, box, [self.array, *self.masks])
+        return job(Chunk(reading, box, [share_of(array, box) for array in (self.array, *self.masks)]))
+
+    def sums(self, reading: Reading, job_at: Callable[[Place], Job], groups: dict[Place, Hashable]) -> dict[Any, Any]:
+        totals: dict[Hashable, Any] = {}
+        for place, group in groups.items():
+            term = self._run(reading, job_at(place), place)
+            totals[group] = totals[group] + term if group in totals else term
+        return totals
+
+    def assembled(self, reading: Reading, job_at: Callable[[Place], Job], out: Any) -> np.ndarray:
+        def fill(result: np.ndarray) -> None:
+            for place in self.places():
+                result.transpose(np.argsort(self._axes))[self.box(place)] = self._run(reading, job_at(place), place)
+
+        return write_result(out, self.shape, reading.dtype, [self.array], fill, tuple(self._axes))

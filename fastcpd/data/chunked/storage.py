@@ -1,0 +1,208 @@
+"""Storage for a tensor that is never whole in memory: all that a solver asks is a sum over its chunks."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from fastcpd.data.chunked.chunk import Chunk, Reading
+from fastcpd.data.chunked.grid import Blocks, Job, Place, length
+from fastcpd.kernels.update.symmetric import packed_size
+from fastcpd.runtime.blas import serial_blas
+from fastcpd.runtime.threads import serial_kernels
+from fastcpd.storage.base import Found, Local, Origin, RowGrams, Storage
+from fastcpd.storage.counts import Counts, refuse_negative
+from fastcpd.storage.plan import Plan
+from fastcpd.storage.row_grams import Ranges
+from fastcpd.storage.sparse import Sparse
+
+Factors = Sequence[Any]  # None for a factor that is not read
+
+_ROOM = 64 << 20  # bytes for the Gram matrices of one range of rows
+_BRIEF = 10**7  # rows times the rank squared, up to which one thread solves for a factor in milliseconds
+
+
+def _rank(factors: Factors) -> int:
+    return next(factor.shape[1] for factor in factors if factor is not None)
+
+
+def _mttkrp(factors: Factors, chunk: Chunk, mode: int, planned: bool) -> np.ndarray:
+    source = chunk.plan(_rank(factors)) if planned and chunk.lasts else chunk.storage
+    return source.mttkrp(chunk.own(factors), mode)[:, : _rank(factors)]
+
+
+def _asked(factors: Factors, chunk: Chunk, method: str, arguments: tuple[Any, ...] = ()) -> Any:
+    return getattr(chunk.storage, method)(chunk.own(factors), *arguments)
+
+
+def _row_grams(factors: Factors, chunk: Chunk, mode: int) -> np.ndarray:
+    rank = _rank(factors)
+    found = chunk.row_grams(rank)(chunk.own(factors), mode)
+    return np.concatenate([grams[:, : packed_size(rank)] for _, grams in found], dtype=np.float64)
+
+
+def _curvature(factors: Factors, chunk: Chunk, mode: int) -> np.ndarray:
+    return np.concatenate([sums for _, sums in chunk.counts(_rank(factors)).curvature(chunk.own(factors), mode)])
+
+
+def _log_likelihood(factors: Factors, chunk: Chunk) -> float:
+    return chunk.counts(_rank(factors)).log_likelihood(chunk.own(factors))
+
+
+@serial_blas
+def _fibre_gram(mode: int, basis: np.ndarray | None, chunk: Chunk) -> np.ndarray:
+    return chunk.storage.fibre_gram(mode)(basis)
+
+
+def _listed(job: Job, chunk: Chunk) -> list[Any]:
+    return [job(chunk)]
+
+
+def _without(factors: Factors, mode: int) -> Factors:
+    return [None if other == mode else factor for other, factor in enumerate(factors)]
+
+
+def jobs_with_rows(blocks: Blocks, job: Callable[..., Any], factors: Factors, **options: Any) -> Callable[[Place], Job]:
+    """For each place, `job(rows, chunk, **options)`, where `rows` holds what that chunk needs of each factor."""
+    rows = [
+        [factor if factor is None else factor[cut] for cut in cuts]
+        for factor, cuts in zip(factors, blocks.cuts, strict=True)
+    ]
+    return lambda place: functools.partial(job, list(map(list.__getitem__, rows, place)), **options)
+
+
+class Chunked:
+    """`Storage` over blocks, and `Incomplete` unless the reading says that every chunk is complete."""
+
+    def __init__(self, blocks: Blocks, reading: Reading) -> None:
+        self.blocks, self.reading, self.shape = blocks, reading, blocks.shape
+        self.dtype, self.scale, self.complete = reading.dtype, reading.scale, bool(reading.complete)
+        self.residual_noise = Sparse.residual_noise if blocks.are_sparse(False) and not reading.stored else 0.0
+        self._places = blocks.places()
+
+    def each(self, job: Job) -> list[Any]:
+        """What `job` returns for each chunk."""
+        return self._sum(lambda _: functools.partial(_listed, job), self._places)
+
+    def total(self, job: Callable[..., Any], factors: Factors, **options: Any) -> Any:
+        """The sum of `job(rows, chunk, **options)` over the chunks."""
+        return self._sum(jobs_with_rows(self.blocks, job, factors, **options), self._places)
+
+    def _sum(self, job_at: Callable[[Place], Job], places: Sequence[Place]) -> Any:
+        return self.blocks.sums(self.reading, job_at, dict.fromkeys(places))[None]
+
+    def _by_rows(self, job_at: Callable[[Place], Job], mode: int, places: Sequence[Place] = ()) -> np.ndarray:
+        """The same for jobs that return a row for each of their slices of `mode`."""
+        sums = self.blocks.sums(self.reading, job_at, {place: place[mode] for place in places or self._places})
+        return np.concatenate([sums[cut] for cut in sorted(sums)])
+
+    def in_ranges(self, job: Callable[..., Any], factors: Factors, mode: int) -> Ranges:
+        """Sums of a packed matrix for each row, for as many cuts of `mode` at a time as there is room for."""
+        job_at, cuts = jobs_with_rows(self.blocks, job, factors, mode=mode), self.blocks.cuts[mode]
+        step = max(1, _ROOM // (8 * packed_size(_rank(factors)) * max(map(length, cuts))))
+        ordered = sorted(self._places, key=lambda place: place[mode] // step)
+        for number, places in itertools.groupby(ordered, lambda place: place[mode] // step):
+            sums, start = self._by_rows(job_at, mode, list(places)), cuts[number * step].start
+            yield slice(start, start + len(sums)), sums
+
+    def in_parts(self, function: Callable[[Local, Origin], Found]) -> list[Found]:
+        return self.each(lambda chunk: function(chunk.storage, chunk.origin))
+
+    def in_small_chunks(self) -> "Chunked":
+        """The same, for jobs that copy their chunk."""
+        return Chunked(self.blocks.to_be_copied(), self.reading)
+
+    def converted(self, dtype: np.dtype, scale: float) -> "Chunked":
+        return Chunked(self.blocks, self.reading._replace(dtype=dtype, scale=scale))
+
+    def plan(self, rank: int) -> Plan:
+        return ChunkedPlan(self, rank)
+
+    def mttkrp(self, factors: Factors, mode: int, planned: bool = False) -> np.ndarray:
+        job_at = jobs_with_rows(self.blocks, _mttkrp, _without(factors, mode), mode=mode, planned=planned)
+        return self._by_rows(job_at, mode)
+
+    @functools.cached_property
+    def squared_norm(self) -> float:
+        return sum(self.each(lambda chunk: chunk.storage.squared_norm))
+
+    def squared_residual(self, factors: Factors) -> float:
+        return self.total(_asked, factors, method="squared_residual")
+
+    def slice_residuals(self, factors: Factors, mode: int) -> np.ndarray:
+        small = self.in_small_chunks()  # each is read in C order, whatever the file's
+        job_at = jobs_with_rows(small.blocks, _asked, factors, method="slice_residuals", arguments=(mode,))
+        return small._by_rows(job_at, mode)
+
+    def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
+        blocks, rounds = self.blocks.with_whole_fibres(mode)
+        whole = Chunked(blocks, self.reading)
+
+        def product(basis: np.ndarray | None) -> np.ndarray:
+            job = functools.partial(_fibre_gram, mode, basis)
+            return functools.reduce(np.add, (whole._sum(lambda _: job, places) for places in rounds))
+
+        return product
+
+    def projected(self, bases: Factors) -> np.ndarray:
+        # The identity puts a chunk's share in its place along a mode that is left whole.
+        pairs = zip(self.shape, bases, strict=True)
+        whole = [np.eye(n, dtype=self.dtype) if basis is None else basis for n, basis in pairs]
+        return self.total(lambda rows, chunk: chunk.storage.projected(rows), whole)
+
+    def unweighted(self) -> "Chunked":
+        return Chunked(self.blocks, self.reading._replace(weighted=False)) if self.reading.weighted else self
+
+    def exposure(self, factors: Factors, mode: int) -> np.ndarray:
+        job_at = jobs_with_rows(self.blocks, _asked, _without(factors, mode), method="exposure", arguments=(mode,))
+        return self._by_rows(job_at, mode)
+
+    def row_grams(self, plan: Plan) -> RowGrams:
+        return functools.partial(self.in_ranges, _row_grams)
+
+    @functools.cached_property
+    def coverage(self) -> list[np.ndarray]:
+        totals = [np.zeros(size) for size in self.shape]
+        for origin, sums in self.each(lambda chunk: (chunk.origin, chunk.storage.coverage)):
+            for total, start, some in zip(totals, origin, sums, strict=True):
+                total[start : start + len(some)] += some
+        return totals
+
+
+class ChunkedPlan(Plan):
+    """Each chunk that lasts keeps a plan of its own, where it lies."""
+
+    def __init__(self, tensor: Chunked, rank: int) -> None:
+        self._tensor, build = tensor, super().__init__
+        if tensor.blocks.has_workers and max(tensor.shape) * rank**2 < _BRIEF:
+            # After brief work, the pool's idle threads would spin on the cores that tasks need.
+            build = serial_kernels()(build)
+            self.shared_gram_solver = serial_kernels()(self.shared_gram_solver)
+            self.row_gram_solver = serial_kernels()(self.row_gram_solver)
+        build(tensor.shape, tensor.dtype, rank)
+
+    def mttkrp(self, factors: Factors, mode: int) -> np.ndarray:
+        return self._tensor.mttkrp(factors, mode, planned=True)
+
+
+class ChunkedCounts:
+    """`Counts`, summed over chunks."""
+
+    def __init__(self, tensor: Chunked, rank: int) -> None:
+        self._tensor = tensor.in_small_chunks()
+        found = self._tensor.each(lambda chunk: ((counts := chunk.counts(rank)).total, counts.smallest))
+        self.total, self.smallest = sum(total for total, _ in found), min(smallest for _, smallest in found)
+
+    def curvature(self, factors: Factors, mode: int) -> Iterator[tuple[slice, np.ndarray]]:
+        return self._tensor.in_ranges(_curvature, factors, mode)
+
+    def log_likelihood(self, factors: Factors) -> float:
+        return self._tensor.total(_log_likelihood, factors)
+
+
+def counts_of(tensor: Storage, rank: int) -> Counts | ChunkedCounts:
+    """The positive cells of any storage, which must have no negative ones."""
+    refuse_negative(tensor)
+    return ChunkedCounts(tensor, rank) if isinstance(tensor, Chunked) else Counts(cast(Local, tensor), rank)

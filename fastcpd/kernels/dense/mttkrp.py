@@ -1,0 +1,181 @@
+"""The dense MTTKRP: contract a run of modes in register tiles, then fold in the other factors.
+
+A `fused` call does both steps, block by block. Without an axis it only contracts, so that a sweep can
+fold one partial product several times, each with a `folding` call. Results have their rows padded to whole vectors.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcpd.kernels.dense.contraction import contract_block, panel_for, rows_in_block
+from fastcpd.kernels.dense.costs import Contraction
+from fastcpd.kernels.dense.runs import Run
+from fastcpd.kernels.dense.schedule import Schedule, schedule
+from fastcpd.kernels.dense.source import Source
+from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
+from fastcpd.runtime.jit import Kernel, compact
+from fastcpd.runtime.memory import scratch_of, workspace_shape
+from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
+from fastcpd.runtime.threads import parts_for
+
+_FOLD_VECTORS = 64  # few enough to stay in L1 while each vector of columns goes down their rows
+
+
+@compact
+def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: int) -> None:
+    """Add rows of a partial product, each times its factor rows, to their rows of `out`.
+
+    The loops are so short that setting up a `range` would show.
+    """
+    stacked, modes, rank = factors
+    partial, at, row, stop, columns = block
+    scratch, weights_at = weights
+    step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
+    fibre, first = divmod(row, length)
+    most = max(16, _FOLD_VECTORS * step // columns)
+    while row < stop:
+        target = out_at + columns * fibre_weights(stacked, modes, rank, fibre, scratch, weights_at)
+        while row < stop and first < length:
+            run, c = min(min(stop - row, length - first), most), 0
+            while c < columns:
+                weight, read, end = load(scratch, weights_at + c), at + c, at + run * columns
+                if start < 0:  # the fibre runs down the output
+                    place = target + first * columns + c
+                    while read < end:
+                        store(out, place, load(out, place) + weight * load(partial, read))
+                        read, place = read + columns, place + columns
+                else:
+                    even = odd = splat(out, 0)  # in turns, so that no sum waits for the one before
+                    place = start + first * rank + c
+                    while read < end:
+                        even, odd = odd, even + load(partial, read) * load_row(stacked, place)
+                        read, place = read + columns, place + rank
+                    store(out, target + c, load(out, target + c) + weight * (even + odd))
+                c += step
+            row, first, at = row + run, first + run, at + run * columns
+        fibre, first = fibre + 1, 0
+
+
+@Kernel
+def fused_kernel(
+    part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
+    lines: np.ndarray, narrow: Any, values: np.ndarray, axes: Any, scale: float, panel: np.ndarray, down: int,
+    across: int, stacked: np.ndarray, out: np.ndarray, space: np.ndarray,
+) -> None:  # fmt: skip
+    task, scratch = tasks[part], scratch_of(space, part)
+    out_at, folding = task.slot * slot_size, len(modes) > 1
+    tensor, weights = (values, scale, lines), (panel, down, across)
+    for segment in range(task.segments):
+        row = task.first_row + segment * task.segment_stride
+        stop = row + task.rows
+        while row < stop:
+            rows = rows_in_block(task, row, stop)
+            place = (scratch, 0, columns) if folding else (out, out_at + row * columns, columns)
+            contract_block(tensor, axes, task, weights, narrow, (row, rows, 0, columns), place, scratch)
+            if folding:
+                block = scratch, 0, row, row + rows, columns
+                _fold_rows((stacked, modes, rank), block, (scratch, task.stage_at), out, out_at)
+            row += rows
+
+
+@Kernel
+def _fold(
+    part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
+    partial: np.ndarray, stacked: np.ndarray, out: np.ndarray, space: np.ndarray,
+) -> None:  # fmt: skip
+    task, scratch = tasks[part], scratch_of(space, part)
+    for segment in range(task.segments):
+        row = task.first_row + segment * task.segment_stride
+        block = partial, row * columns, row, row + task.rows, columns
+        _fold_rows((stacked, modes, rank), block, (scratch, 0), out, task.slot * slot_size)
+
+
+Factors = Sequence[np.ndarray]
+
+
+class Call(NamedTuple):
+    """All of a product that depends on shapes alone."""
+
+    kernel: Callable[..., None]
+    run: slice
+    folded: list[int]  # the axes whose factors are folded in
+    shape: tuple[int, int]  # of the result
+    size: int  # of all its slots
+    space: tuple[int, int]
+    plan: Schedule
+
+    def contract(self, source: Source, factors: Factors, buffer: np.ndarray | None = None) -> np.ndarray:
+        """Run a `fused` call. If it folds nothing, the result may go to a `buffer` of at least `size`."""
+        kernel, run, folded, shape, size, space, plan = self
+        panel, down, across = panel_for(plan, khatri_rao_or_factor(factors[run]))
+        if folded:
+            stacked, out = stack([factors[other] for other in folded]), np.zeros(size, panel.dtype)
+        else:
+            stacked, out = panel, np.empty(size, panel.dtype) if buffer is None else buffer[:size]
+        tensor = source.staged() if plan.staged else source
+        kernel(*tensor, panel, down, across, stacked, out, np.empty(space, panel.dtype))
+        return _summed(out, shape)
+
+    def fold(self, partial: np.ndarray, factors: Factors) -> np.ndarray:
+        """Run a `folding` call on a flat partial product."""
+        out, stacked = np.zeros(self.size, partial.dtype), stack([factors[other] for other in self.folded])
+        self.kernel(partial, stacked, out, np.empty(self.space, partial.dtype))
+        return _summed(out, self.shape)
+
+
+def _summed(slots: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    return slots.reshape(shape) if len(slots) == shape[0] * shape[1] else np.add.reduce(slots.reshape(-1, *shape))
+
+
+def _kept_axes(job: Contraction, run: Run, axis: int | None) -> tuple[tuple[int, ...], int]:
+    """The lengths that the job's rows run through, and which of them is the output's. With no `axis`, all are one."""
+    if axis is None:
+        return (job.rows,), 0
+    return run.shape[: run.start] + run.shape[run.stop :], axis if axis < run.start else axis - run.stop + run.start
+
+
+def fold_schedule(job: Contraction, parts: int, itemsize: int, run: Run, axis: int | None) -> Schedule:
+    """The schedule of a job whose rows fold onto `axis`, or onto themselves."""
+    lengths, place = _kept_axes(job, run, axis)
+    return schedule(job, parts, itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
+
+
+def _call(kernel: Kernel, plan: Schedule, run: Run, axis: int | None, *more: Any) -> Call:
+    (lengths, place), parts, columns = _kept_axes(run.job, run, axis), len(plan.tasks), run.job.columns
+    others = [] if axis is None else [other for other in range(len(run.shape)) if other != axis]
+    shape, modes = (lengths[place], columns), mode_table(lengths, run.rank, place)
+    return Call(
+        kernel.bind(parts, plan.tasks, modes, run.rank, columns, math.prod(shape), *more),
+        slice(run.start, run.stop),
+        [other for other in others if not run.holds(other)],
+        shape,
+        plan.slots * math.prod(shape),
+        workspace_shape(parts, plan.scratch),
+        plan,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _fused(run: Run, axis: int | None, parts: int, itemsize: int) -> Call:
+    plan = fold_schedule(run.job, parts, itemsize, run, axis)
+    return _call(fused_kernel, plan, run, axis, plan.lines, plan.narrow)
+
+
+@functools.lru_cache(maxsize=256)
+def _folding(run: Run, axis: int, parts: int) -> Call:
+    job = run.job._replace(outer=run.job.rows, depth=1, inner=1)
+    return _call(_fold, fold_schedule(job, parts, job.itemsize, run, axis), run, axis)
+
+
+def fused(source: Source, run: Run, axis: int | None) -> Call:
+    """For the MTTKRP of `axis`, with `run` contracted first; or, with no axis, for that partial product."""
+    return _fused(run, axis, parts_for(run.cycles), source.values.itemsize)
+
+
+def folding(run: Run, axis: int) -> Call:
+    """For the MTTKRP of `axis`, from a partial product that keeps at least two axes."""
+    return _folding(run, axis, parts_for(run.fold_cycles))

@@ -1,0 +1,117 @@
+"""The squared distance from a dense tensor to a CP model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import float64, uintp
+
+from fastcpd.kernels.dense.model_blocks import block_arguments, locate, operands
+from fastcpd.kernels.dense.panel import multiply_block
+from fastcpd.kernels.dense.source import Source, read_runs, readable
+from fastcpd.runtime.jit import Kernel, helper, inlined, share
+from fastcpd.runtime.memory import scratch_of
+from fastcpd.runtime.simd import lanes_of, prefetch, total, vector_makers
+from fastcpd.runtime.target import CACHE_LINE
+
+_load_pair, _splat_pair = vector_makers(2)
+_APART = CACHE_LINE // 8  # sums between those of two parts
+_COMPARE_AHEAD = 2048  # elements; at low ranks the tile has too few steps to fetch a whole block
+
+
+@inlined
+def _squared_miss(data: np.ndarray, start: int, model: np.ndarray, at: int, weights_at: int, c: int) -> float:
+    miss = float64(data[uintp(start + c)] - model[uintp(at + c)])
+    return miss * (miss if weights_at < 0 else miss * model[uintp(weights_at + c)])
+
+
+@helper
+def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, count: int, weights_at: int) -> float:
+    """Of one row of a block, which is short enough to sum in the data's own precision.
+
+    Unless `weights_at` is negative, weights stand there in the model's array.
+    """
+    step, squares, rest = 2 * lanes_of(model), _splat_pair(model, 0), 0.0
+    whole = count - count % step
+    for c in range(0, whole, step):
+        prefetch(data, start + c + _COMPARE_AHEAD)
+        difference = _load_pair(data, start + c) - _load_pair(model, at + c)
+        squares += difference * (difference if weights_at < 0 else difference * _load_pair(model, weights_at + c))
+    for c in range(whole, count):
+        rest += _squared_miss(data, start, model, at, weights_at, c)
+    return total(squares) + rest
+
+
+@helper
+def _add_to_slices(row: Any, position: int, count: int, after: int, sums: np.ndarray) -> None:
+    """The same distance, shared out: the cell at position p belongs to slice p // after % len(sums)."""
+    data, start, model, at, weights_at = row
+    index, room, done = position // after % len(sums), after - position % after, 0
+    while done < count:
+        if after == 1:
+            run = min(count - done, len(sums) - index)
+            for c in range(done, done + run):
+                sums[uintp(index + c - done)] += _squared_miss(data, start, model, at, weights_at, c)
+            index += run
+        else:
+            run, weighted = min(count - done, room), weights_at if weights_at < 0 else weights_at + done
+            sums[uintp(index)] += _squared_distance(data, start + done, model, at + done, run, weighted)
+            index, room = index + 1, after
+        done, index = done + run, 0 if index == len(sums) else index
+
+
+@Kernel
+def _compare(
+    part: int, parts: int, grids: np.ndarray, chunks: np.ndarray, lines: np.ndarray, lead_modes: np.ndarray,
+    trail_modes: np.ndarray, leading: np.ndarray, trailing: np.ndarray, space: np.ndarray, values: np.ndarray,
+    axes: Any, scale: float, weights: Any, weight_axes: Any, after: Any, totals: np.ndarray,
+) -> None:  # fmt: skip
+    """Sum all that the part finds in `totals[part]` or, given `after`, each slice in a place of its own there."""
+    grid, scratch, held = grids[0], scratch_of(space, part), -1
+    model = grid, chunks, (leading, lead_modes), (trailing, trail_modes)
+    first, stop = share(grid.blocks, part, parts)
+    data, result = readable(values, axes, scratch), 0.0
+    for number in range(first, stop):
+        row, rows, column, stride, span = block = locate(grid, chunks, number)
+        (left, right), held = operands(model, block, held, scratch), span
+        at, columns = row * grid.length + column, min(stride, grid.length - column)
+        multiply_block((rows, stride, grid.rank), left, right, (scratch, 0, stride, False), (values, at, lines))
+        for i in range(rows):
+            start = at + i * grid.length
+            if axes is not None:
+                read_runs((values, axes, scale), (start, 0), 1, columns, (scratch, grid.spare_at, 0))
+                start = grid.spare_at
+            if weights is not None:
+                staged = scratch, grid.spare_at + columns, 0
+                read_runs((weights, weight_axes, 1.0), (at + i * grid.length, 0), 1, columns, staged)
+            weights_at = -1 if weights is None else grid.spare_at + columns
+            if after is None:
+                result += _squared_distance(data, start, scratch, i * stride, columns, weights_at)
+            else:
+                cells = data, start, scratch, i * stride, weights_at
+                _add_to_slices(cells, at + i * grid.length, columns, after, totals[part, : totals.shape[1] - _APART])
+    if after is None:
+        totals[part] = result
+
+
+def _compared(source: Source, weights: Source | None) -> tuple[Any, ...]:
+    return *source, *(weights.staged()[:2] if weights else (None, None))
+
+
+def squared_residual(source: Source, weights: Source | None, factors: Sequence[np.ndarray]) -> float:
+    """The squared distance from the tensor to the model, each cell times its weight, summed in float64."""
+    arguments = block_arguments(factors, source.values.itemsize)
+    totals = np.empty(arguments[0])
+    _compare(*arguments, *_compared(source, weights), None, totals)
+    return sum(totals.tolist())
+
+
+def slice_residuals(source: Source, weights: Source | None, factors: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """The same for each slice along `axis`."""
+    length, after = len(factors[axis]), math.prod(map(len, factors[axis + 1 :]))
+    cells = after * math.prod(map(len, factors[:axis]))  # of a slice; the parts' sums must not rival the tensor
+    arguments = block_arguments(factors, source.values.itemsize, 1 + cells // 4)
+    totals = np.zeros((arguments[0], length + _APART))
+    _compare(*arguments, *_compared(source, weights), after, totals)
+    return totals[:, :length].sum(axis=0)

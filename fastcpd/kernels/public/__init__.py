@@ -1,0 +1,1 @@
+"""The kernels that users can call from their own compiled code."""

@@ -1,0 +1,1 @@
+"""Sums over the nonzeros of a sparse tensor, sorted by output row."""

@@ -1,0 +1,1 @@
+"""The CP problem, with its starts, its steps and its normal form."""

@@ -1,0 +1,193 @@
+"""Starting points."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.constraints import Box, Constraint, Fixed, NonNegative, Simplex
+from fastcpd.constraints.assignment import assign
+from fastcpd.kernels.update.terms import unconstrained
+from fastcpd.models import CPModel, as_model
+from fastcpd.solvers.cp.feasible import feasible, within
+from fastcpd.solvers.cp.normalize import column_norms
+from fastcpd.solvers.cp.problem import Problem
+from fastcpd.solvers.cp.reseed import revive
+from fastcpd.solvers.cp.updates import block_update
+from fastcpd.solvers.driver import after_sweeps, run
+from fastcpd.solvers.poisson import Poisson
+from fastcpd.solvers.state import Factors, State, seal
+from fastcpd.solvers.subspaces import leading_vectors
+from fastcpd.solvers.sweeps import extrapolate
+
+_ORTHOGONAL_SWEEPS = 2
+
+
+def _random(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.random((problem.shape[mode], problem.rank)).astype(problem.dtype, copy=False)
+
+
+def _from_svd(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
+    """Columns past the mode's length are random."""
+    vectors, factor = leading_vectors(problem.tensor, mode, problem.rank, rng), _random(problem, mode, rng)
+    factor[:, : vectors.shape[1]] = vectors
+    return factor
+
+
+def _orthogonalised(problem: Problem, state: State) -> Factors:
+    """Sweeps that replace each factor by the orthonormal matrix nearest to its MTTKRP.
+
+    They turn a random start towards the data while keeping its components apart, which avoids
+    most swamps and local minima, and leaves empty slices zero. If any modes are free, only
+    they are turned.
+    """
+    moving = [mode for mode in problem.modes(None) if mode < len(problem.stacks)]
+    modes, terms = (
+        [mode for mode in moving if np.isinf(problem.lower[mode]).all()] or moving,
+        unconstrained(problem.rank),
+    )
+    solvers = {mode: problem.plan.shared_gram_solver(problem.shape[mode], terms, 1e-6, 0) for mode in modes}
+
+    def nearest_orthonormal(factors: Factors, mode: int) -> np.ndarray:
+        product = problem.plan.mttkrp(factors, mode)
+        values, vectors = np.linalg.eigh(problem.plan.gram_of(mode, seal(product[:, : problem.rank].copy())))
+        root = (vectors * np.sqrt(np.abs(values))) @ vectors.T
+        return seal(solvers[mode](root, product, factors[mode])[0])
+
+    for mode in modes * _ORTHOGONAL_SWEEPS:
+        state = problem.with_factor(state, mode, nearest_orthonormal(problem.checked(state), mode))
+    return state.factors
+
+
+def _generated(problem: Problem, init: str, rng: np.random.Generator) -> Factors:
+    factors = [(_from_svd if init == "svd" else _random)(problem, mode, rng) for mode in problem.all_modes]
+    if init == "auto" and problem.known_share > 0.5:  # else those sweeps would find the pattern of the gaps
+        moving = problem.modes(None)
+        held = (factor if mode in moving else within(problem, mode, factor) for mode, factor in enumerate(factors))
+        factors = list(_orthogonalised(problem, State(list(map(seal, held)))))
+    for mode, (bounded, unseen) in enumerate(zip(problem.lower >= 0, problem.unseen, strict=True)):
+        if bounded.any() or len(unseen):
+            factors[mode] = np.abs(factors[mode], out=factors[mode].copy(), where=bounded)
+            factors[mode][unseen] = 0
+    return factors
+
+
+def _given(problem: Problem, init: Any) -> CPModel:
+    model = as_model(init, "init")
+    if not isinstance(model, CPModel):
+        raise TypeError("init must be a CP model, not a Tucker model")
+    shape, rank = tuple(map(len, model.factors)), len(model.weights)
+    if (shape, rank) != (problem.data.tensor.shape, problem.rank):
+        raise ValueError(
+            f"init has shape {shape} and rank {rank}, "
+            f"but the fit has shape {problem.data.tensor.shape} and rank {problem.rank}"
+        )
+    model.factors.extend([np.ones((1, rank), model.weights.dtype)] * problem.constraints.has_weights)
+    return model
+
+
+def _seen_norm(problem: Problem, factors: Factors) -> float:
+    """The model's norm, over the known cells and weighted as the data's is."""
+    if not problem.incomplete:
+        return math.sqrt(abs(problem.plan.gram(factors).sum()))
+    both = sum(problem.tensor.squared_residual([sign * factors[0], *factors[1:]]) for sign in (1, -1))
+    return math.sqrt(max(both / 2 - problem.squared_norm, 0))
+
+
+def _resumed(problem: Problem, init: Any, rescale: bool) -> State:
+    (weights, factors), norm = _given(problem, init), problem.full_norm
+    with np.errstate(all="ignore"):
+        norms = column_norms(factors)
+        sizes = weights * norms.prod(axis=0) * problem.scale
+    largest = float(np.abs(sizes).max())
+    if not math.isfinite(largest):
+        raise ValueError("init has values that are not finite, or are too large")
+    if rescale:
+        sizes[np.abs(sizes) < problem.eps * largest] = 0  # its columns would underflow; a zero is revived
+    if rescale and largest and not problem.eps * norm < largest < 2 * norm / problem.rank:
+        relative = sizes / largest * norm
+        seen = _seen_norm(problem, problem.checked(feasible(problem, factors, norms, relative)))
+        excess = seen / math.sqrt(problem.squared_norm) if seen else 1
+        if excess * largest > 2 * norm or largest < problem.eps * norm:
+            sizes = relative / excess
+    return feasible(problem, factors, norms, sizes)
+
+
+def _covering(problem: Problem, state: State) -> State:
+    """Lift a model that is zero at some count, where the Poisson loss is infinite."""
+    if problem.residual(state) < math.inf:
+        return state
+    lifted = [factor + 0.01 * (factor.mean() or 1) for factor in state.factors]
+    norms = column_norms(lifted)
+    state = feasible(problem, lifted, norms, norms.prod(axis=0))
+    if problem.residual(state) == math.inf:
+        raise ValueError("the zeros in Fixed's values make the model zero at a cell that has a count")
+    return state
+
+
+def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale: bool = True) -> State:
+    """A feasible, unscored state.
+
+    Parameters
+    ----------
+    problem : Problem
+    init : {"auto", "random", "svd"} or CP model
+        As for `fastcpd.cp`.
+    rng : int, numpy.random.Generator or None
+        The source of randomness. None draws fresh entropy.
+    rescale : bool
+        Whether to correct a given model whose size is far from the data's. Too large a
+        model makes HALS zero its components, and too small a one underflows.
+
+    Returns
+    -------
+    State
+    """
+    checks.instance(problem, Problem, "problem")
+    checks.choice(rescale, "rescale", (True, False))
+    generator = checks.generator(rng)
+    if isinstance(init, str):
+        checks.choice(init, "init", ("auto", "random", "svd"))
+        # A stream of its own: data planted from the same seed must not be its own start.
+        factors = _generated(problem, init, np.random.default_rng(generator.integers(1 << 62)))
+        state = relaxed_start(problem, factors)
+    else:
+        state = _resumed(problem, init, rescale)
+    return _covering(problem, state) if rescale and isinstance(problem, Poisson) else state
+
+
+_SWEEPS = 10
+
+
+def _sign_only(constraint: Constraint) -> list[Constraint]:
+    if isinstance(constraint, Simplex) or (isinstance(constraint, Box) and constraint.lower >= 0):
+        return [NonNegative(constraint.columns)]
+    return [constraint] if isinstance(constraint, NonNegative | Fixed) else []
+
+
+def _relaxed(problem: Problem) -> Problem:
+    """The problem with no constraints but signs and fixed columns, if its components would still be alike."""
+    stacks = problem.constraints.stacks
+    easier = tuple(tuple(each for constraint in stack for each in _sign_only(constraint)) for stack in stacks)
+    if easier == stacks or problem.constraints.has_weights:
+        return problem
+    assignment = assign(easier, problem.shape, problem.rank, problem.dtype)
+    if len(set(assignment.kinds)) < len(set(problem.constraints.kinds)):  # they might come out in the wrong order
+        return problem
+    other = copy.copy(problem)
+    other.constrain(assignment)
+    return other
+
+
+def relaxed_start(problem: Problem, factors: Factors) -> State:
+    """A feasible state from factors of any size."""
+    easier = _relaxed(problem)
+    state = feasible(easier, factors, column_norms(factors), np.full(problem.rank, problem.full_norm / problem.rank))
+    if easier is problem:
+        return state
+    step = extrapolate(easier, revive(easier, block_update(easier)))
+    factors = run(step, state, [after_sweeps(_SWEEPS)]).best.factors
+    norms = column_norms(factors)
+    return feasible(problem, factors, norms, norms.prod(axis=0))

@@ -1,0 +1,127 @@
+"""Turn a state into the model that users get."""
+
+import math
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.constraints.assignment import column_squares
+from fastcpd.kernels.update.terms import SIMPLEX, TOP_K
+from fastcpd.models import CPModel
+from fastcpd.solvers.cp.problem import Problem
+from fastcpd.solvers.state import Factors, State, seal
+
+
+def column_norms(factors: Factors) -> np.ndarray:
+    """The norm of each column of each factor, in float64."""
+    return np.sqrt(list(map(column_squares, factors)))
+
+
+def reciprocal(norms: np.ndarray) -> np.ndarray:
+    """1 / norms, and 0 for a zero column."""
+    return np.divide(1, norms, out=np.zeros(norms.shape), where=norms > 0)
+
+
+def scaled(factor: np.ndarray, scales: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A copy with its columns scaled, rounded once, and with no float64 copy on the way."""
+    return np.multiply(factor, scales, out=np.empty(factor.shape, dtype))
+
+
+def leading_signs(matrix: np.ndarray) -> np.ndarray:
+    """The sign of each column's entry of largest magnitude, or 1 if two of opposite signs tie."""
+    return np.where(matrix.max(axis=0) < -matrix.min(axis=0), -1, 1)
+
+
+def balance_signs(signs: np.ndarray, free: np.ndarray, product: np.ndarray | float) -> None:
+    """Make each component's signs multiply to `product`, by changing that of its first free mode, or of mode 0."""
+    signs[free.argmax(axis=0), np.arange(signs.shape[1])] *= product * signs.prod(axis=0)
+
+
+def _by_size(sizes: np.ndarray, kinds: list[tuple]) -> np.ndarray:
+    """Sort each group of components with the same constraints, among the places that the group has."""
+    if kinds.count(kinds[0]) == len(kinds):
+        return (-sizes).argsort(kind="stable")
+    numbers: dict[tuple, int] = {}
+    groups = np.array([numbers.setdefault(kind, len(numbers)) for kind in kinds])
+    places, members = np.lexsort([groups]), np.lexsort((-sizes, groups))
+    return members[np.argsort(places)]
+
+
+def _stand_in(rows: int, term: np.void) -> np.ndarray:
+    """A unit column that meets the constraints of a zero one."""
+    count = int(term["amount"]) if term["form"] == TOP_K else rows
+    return (np.arange(rows) < count) * count**-0.5 * (1 if term["upper"] else -1)
+
+
+def _rescale(column: np.ndarray, term: tuple) -> float:
+    """Scale a unit column onto its simplex, or into its box. Returns what it was divided by."""
+    lower, upper, _, _, form, *_ = term
+    shares = (float(extreme) / bound for extreme, bound in ((column.min(), lower), (column.max(), upper)) if bound)
+    divisor = float(column.sum(dtype=np.float64)) if form == SIMPLEX else max(1, *shares)
+    np.clip(column / np.float64(divisor), lower, upper, out=column)
+    return divisor
+
+
+def to_model(problem: Problem, state: State) -> CPModel:
+    """The state's model in the data's units, with components by falling size.
+
+    Columns whose constraints ignore scale get unit norm, and the others stay as they are. A
+    component's largest entry is made positive in each mode that allows either sign but the first,
+    which takes the sign that is left. Components swap places only if they have the same
+    constraints. A zero column of free scale becomes a constant one, of zero weight.
+
+    Parameters
+    ----------
+    problem : Problem
+    state : State
+
+    Returns
+    -------
+    CPModel
+    """
+    checks.instance(problem, Problem, "problem")
+    factors, constraints = problem.checked(state), problem.constraints
+    norms, free = column_norms(factors), constraints.symmetric
+    taken = np.where(constraints.scale_free, norms, 1)
+    weights = taken.prod(axis=0) / problem.scale
+
+    signs = np.ones(free.shape)
+    for mode in (np.flatnonzero(free[1:].any(axis=1)) + 1).tolist():
+        np.copyto(signs[mode], leading_signs(factors[mode]), where=free[mode])
+    balance_signs(signs, free, 1)
+
+    order, units = _by_size(norms.prod(axis=0), constraints.kinds), []
+    weights = weights[order]
+    for factor, scales, terms in zip(factors, (signs * reciprocal(taken))[:, order], constraints.terms, strict=True):
+        unit = factor.take(order, axis=1)
+        unit *= scales
+        if not scales.all():
+            for r in np.flatnonzero(scales == 0).tolist():
+                unit[:, r] = _stand_in(len(unit), terms[r])
+        units.append(unit)
+    for mode, r, column in constraints.deferred:
+        weights[r] *= _rescale(units[mode][:, r], column.term)
+    if constraints.has_weights:
+        weights *= units.pop()[0]
+    return CPModel(weights.astype(problem.dtype), units)
+
+
+def appraise(problem: Problem, model: CPModel) -> tuple[float, float]:
+    """The true objective, in the problem's units, and the true relative error of a model that `to_model` made."""
+    weights, tensor = model.weights.astype(np.float64) * problem.scale, problem.unweighted
+    factors = [*model.factors, *[np.ones((1, problem.rank), problem.dtype)] * problem.constraints.has_weights]
+
+    def weighted(dtype: np.dtype) -> Factors:
+        others = (seal(factor.astype(dtype, copy=False).view()) for factor in factors[1:])
+        return [seal(scaled(factors[0], weights, dtype)), *others]
+
+    if problem.dtype != weights.dtype and np.abs(weights) @ column_norms(factors).prod(axis=0) > 30 * problem.full_norm:
+        tensor = tensor.converted(weights.dtype, problem.scale)  # components cancel, which float32 would blur
+    residual = tensor.squared_residual(weighted(tensor.dtype))
+    nothing_fitted = math.isclose(residual, tensor.squared_norm, rel_tol=1e-4)
+    if nothing_fitted and not (weights * column_norms(factors).prod(axis=0)).any():
+        residual = tensor.squared_norm  # so that the zero model's error is 1, however the two sums round
+    if problem.is_plain:
+        return residual, problem.rel_error(residual)
+    penalty = sum(problem.constraints.penalty(mode, factors[mode]) for mode in problem.constraints.penalised_modes)
+    return problem.loss(weighted(problem.dtype)) + penalty, problem.rel_error(residual)

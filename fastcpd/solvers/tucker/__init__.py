@@ -1,0 +1,1 @@
+"""The Tucker problem, with its starts, its sweep and its normal form."""

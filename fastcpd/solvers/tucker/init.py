@@ -1,0 +1,105 @@
+"""Starting points for a Tucker fit."""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+
+from fastcpd import checks
+from fastcpd.algebra.evaluation import to_tensor
+from fastcpd.models import TuckerModel, as_model, is_long_identity
+from fastcpd.solvers import LeastSquares, after_sweeps, block_update, converged, extrapolate, initial_state, revive, run
+from fastcpd.solvers.state import State
+from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
+from fastcpd.solvers.tucker.problem import Tucker, in_dtype
+from fastcpd.solvers.tucker.ttm import as_dense, times
+from fastcpd.storage.dense import Dense
+
+_AFFORDABLE = 1e8  # multiplications, for the Gram matrix of a mode at the start
+_CP_RANK, _CP_SWEEPS = 24, 30  # the most, for a start with missing cells
+
+
+def _sketched(tensor: Dense, mode: int, rank: int, cost: int, rng: np.random.Generator) -> np.ndarray | None:
+    """For a large tensor, a few more than `rank` vectors that roughly span a mode, from one pass.
+
+    They must save `cost` multiplications, which making them good takes later.
+    """
+    length, width = tensor.shape[mode], rank + max(8, rank // 2)
+    size = math.prod(tensor.shape)
+    if size * min(length, 256) <= _AFFORDABLE + cost or 2 * width >= length or 8 * width >= size / length:
+        return None
+    lengths = (1 if other == mode else n for other, n in enumerate(tensor.shape))
+    probes = [rng.standard_normal((n, width)).astype(tensor.dtype) for n in lengths]
+    return orthonormal(tensor.mttkrp(probes, mode)[:, :width])
+
+
+def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
+    """Sequentially truncated, the mode that shrinks most first. A sparse tensor would turn dense, so is not."""
+    tensor, ranks = problem.tensor, problem.ranks
+    rough: list[int] = []
+    refining = 20 * math.prod(problem.shape)
+    parts: list[Any] = [None] * (len(ranks) + 1)
+    for mode in sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode]):
+        sketch = _sketched(tensor, mode, ranks[mode], refining, rng) if isinstance(tensor, Dense) else None
+        if sketch is not None:
+            tensor, rough = as_dense(cast(Dense, tensor).shrunk(mode, sketch)), [*rough, mode]
+        basis = leading_vectors(tensor, mode, ranks[mode], rng)
+        parts[mode] = np.ascontiguousarray(basis if sketch is None else sketch @ basis, problem.dtype)
+        if isinstance(tensor, Dense):
+            parts[-1] = tensor.shrunk(mode, basis)
+            tensor = as_dense(parts[-1])
+    for mode in sorted(rough):  # a sketch lets noise in, which the other bases now filter out
+        rest = problem.tree.all_but(parts[:-1], mode)
+        parts[mode] = refined_vectors(rest, mode, parts[mode]).astype(problem.dtype, copy=False)
+        parts[-1] = rest.shrunk(mode, parts[mode])
+    return parts
+
+
+def _from_cp(problem: Tucker, rng: np.random.Generator) -> list[Any]:
+    """The nearest Tucker model to a brief CP fit of the known cells. Zeros in many gaps would drown weak components."""
+    rough = LeastSquares(problem.data, min(max(filter(None, problem.ranks)), _CP_RANK))
+    step = extrapolate(rough, revive(rough, block_update(rough)))
+    factors = run(step, initial_state(rough, rng=rng), [converged(rough, 1e-4), after_sweeps(_CP_SWEEPS)]).best.factors
+    bases: list[Any] = [None] * len(factors)
+    for mode in problem.modes(None):
+        values, vectors = np.linalg.eigh(rough.plan.gram(factors, mode))
+        leading = np.linalg.svd(factors[mode] @ (vectors * np.sqrt(np.abs(values))), full_matrices=False)[0]
+        spare = rng.standard_normal((len(leading), problem.ranks[mode]))
+        bases[mode] = orthonormal(np.hstack([leading, spare])[:, : problem.ranks[mode]])
+    reduced = [factor if basis is None else basis.T @ factor for basis, factor in zip(bases, factors, strict=True)]
+    return [*bases, to_tensor((None, reduced))]
+
+
+def _given(problem: Tucker, init: Any) -> list[Any]:
+    model = as_model(init, "init")
+    if not isinstance(model, TuckerModel):
+        raise TypeError("init must be a Tucker model, not a CP model")
+    wanted = [(length, rank or length) for length, rank in zip(problem.shape, problem.ranks, strict=True)]
+    if [factor.shape for factor in model.factors] != wanted:
+        raise ValueError(f"init has factors of shapes {[f.shape for f in model.factors]}, but the fit needs {wanted}")
+    factors: list[Any] = [
+        None if is_long_identity(f) and not r else f for f, r in zip(model.factors, problem.ranks, strict=True)
+    ]
+    if not all(array is None or np.isfinite(array).all() for array in (model.core, *factors)):
+        raise ValueError("init has values that are not finite")
+    pairs = [np.linalg.qr(f) if rank else (None, f) for f, rank in zip(factors, problem.ranks, strict=True)]
+    with np.errstate(over="ignore"):
+        core = times(model.core * problem.scale, [triangle for _, triangle in pairs])
+    # Beside a far larger model the data would be lost to rounding, so only its bases are kept.
+    usable = float(np.abs(core).max()) * problem.eps**2 < (problem.full_norm or 1)
+    return [*(basis for basis, _ in pairs), core if usable else None]
+
+
+def initial_tucker(problem: Tucker, init: Any, rng: np.random.Generator) -> State:
+    """An unscored state."""
+    stream = np.random.default_rng(rng.integers(1 << 62))
+    if not isinstance(init, str):
+        parts = _given(problem, init)
+    elif init == "random":
+        sizes = zip(problem.shape, problem.ranks, strict=True)
+        parts = [*(rank and orthonormal(stream.standard_normal((length, rank))) for length, rank in sizes), None]
+    else:
+        checks.choice(init, "init", ("auto", "random", "svd"))
+        parts = (_from_cp if init == "auto" and problem.known_share < 0.9 else _hosvd)(problem, stream)
+    *bases, core = in_dtype(parts, problem.dtype)
+    return State((*bases, problem.best_core(bases) if core is None else core))

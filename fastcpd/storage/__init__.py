@@ -1,0 +1,1 @@
+"""Tensors as solvers use them: each kind contracts itself with factor matrices, and knows nothing of losses."""

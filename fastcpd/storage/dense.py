@@ -1,0 +1,162 @@
+"""A dense array, read where it lies."""
+
+import copy
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastcpd.kernels.dense.mode_product import mode_product
+from fastcpd.kernels.dense.mttkrp import fused
+from fastcpd.kernels.dense.norm import squared_norm
+from fastcpd.kernels.dense.residual import slice_residuals, squared_residual
+from fastcpd.kernels.dense.runs import best_fused_run
+from fastcpd.kernels.dense.source import AS_IS, FILLED, Source
+from fastcpd.output import inverse
+from fastcpd.storage.plan import Plan
+from fastcpd.storage.tree import DimensionTree, WithUnitMode
+from fastcpd.tensors.boxes import ranges, slabs
+
+Bases = Sequence[Any]  # a matrix with a row for each index of a mode, or None for a mode that is left whole
+
+ROOM = 4 << 20  # bytes of an intermediate result that are never too many
+_SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernels for one more dtype
+
+
+@functools.lru_cache(maxsize=256)
+def _memory_order(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...], Callable[..., Any]]:
+    """The modes by falling stride, each one's place among those, and what puts factors in that order."""
+    modes = tuple(sorted(range(len(strides)), key=lambda mode: -abs(strides[mode]) or -math.inf))
+    return modes, inverse(modes), operator.itemgetter(*modes)
+
+
+def cheapest_order(lengths: Mapping[int, tuple[int, int]]) -> list[int]:
+    """The order in which to multiply modes, each given with its length before and after.
+
+    Swapping two neighbouring products shows that it ascends in 1/before - 1/after.
+    """
+    return sorted(lengths, key=lambda mode: 1 / lengths[mode][0] - 1 / lengths[mode][1])
+
+
+class Dense:
+    """The tensor `scale * array`, read as `dtype`, with NaN treated as `reading` says.
+
+    Kernels know only C order, so they see the modes sorted by falling stride: their *axis* i
+    is mode `modes[i]`, and mode n is axis `axes[n]`.
+    """
+
+    residual_noise, complete = 0.0, True
+
+    def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> None:
+        self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
+        in_order = array.flags.c_contiguous
+        self.modes, self.axes, self.by_axis = _memory_order((0,) * array.ndim if in_order else array.strides)
+        array = array if in_order else array.transpose(self.modes)
+        if array.size <= (4 if reading == FILLED else 1) * _SMALL:
+            array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
+            if reading != AS_IS:
+                array, reading = gaps_filled(array, 0) if reading == FILLED else (array == array).astype(dtype), AS_IS
+        self.axis_lengths = array.shape
+        self.source = Source.of(array, dtype, scale, reading)
+
+    def converted(self, dtype: np.dtype, scale: float) -> "Dense":
+        return Dense(self.array, dtype, scale)
+
+    def plan(self, rank: int) -> Plan:
+        if self.shape[-1] > 1 or len(self.shape) == 2:
+            return DimensionTree(self, rank)
+        rest = copy.copy(self)  # the same memory, read with one mode fewer
+        rest.shape = self.shape[:-1]
+        like_strides = tuple(len(self.axes) - axis for axis in self.axes[:-1])  # they fall in the same order
+        rest.modes, rest.axes, rest.by_axis = _memory_order(like_strides)
+        rest.axis_lengths = rest.by_axis(rest.shape)
+        return WithUnitMode(DimensionTree(rest, rank), self)
+
+    def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]]:
+        start = 0
+        for slab in slabs(self.array, 1 << 18):
+            yield slab.ravel(), functools.partial(self._cells, start)
+            start += slab.size
+
+    def _cells(self, start: int, places: np.ndarray) -> tuple[np.ndarray, ...]:
+        return np.unravel_index(start + places, self.shape)
+
+    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        axis = self.axes[mode]
+        run = best_fused_run(self.axis_lengths, factors[0].shape[1], self.dtype, axis)
+        return fused(self.source, run, axis).contract(self.source, self.by_axis(factors))
+
+    def mode_product(self, matrix: np.ndarray, mode: int, out: np.ndarray) -> None:
+        """Fill `out`, which is C-contiguous in the order of the axes."""
+        mode_product(self.source, matrix, self.axis_lengths, self.axes[mode], out.ravel())
+
+    def shrunk(self, mode: int, basis: np.ndarray) -> np.ndarray:
+        """The tensor times one transposed basis."""
+        out = np.empty([basis.shape[1] if other == mode else self.shape[other] for other in self.modes], self.dtype)
+        self.mode_product(basis.T.astype(self.dtype, copy=False), mode, out)
+        return out.transpose(self.axes)
+
+    def projected(self, bases: Bases) -> np.ndarray:
+        """The tensor times each transposed basis. Where the first product would rival it, a slab at a time."""
+        modes = cheapest_order({mode: basis.shape for mode, basis in enumerate(bases) if basis is not None})
+        length, width = bases[modes[0]].shape
+        first_product = self.array.size // length * width * self.dtype.itemsize
+        cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))
+        count = min(math.ceil(first_product / max(ROOM, self.array.nbytes / 32)), self.shape[cut])
+
+        def product(tensor: Dense, matrices: Bases) -> np.ndarray:
+            for mode in modes:
+                tensor = Dense(tensor.shrunk(mode, matrices[mode]), self.dtype)
+            return tensor.array
+
+        if count == 1 or len(modes) == 1:
+            return product(self, bases)
+        modes.sort(key=lambda mode: mode == cut)  # a slab's few rows would grow
+        out = np.zeros([n if b is None else b.shape[1] for n, b in zip(self.shape, bases, strict=True)], self.dtype)
+        for rows in ranges(self.shape[cut], -(-self.shape[cut] // count)):
+            box = (*[slice(None)] * cut, rows)
+            some = [basis[rows] if mode == cut and basis is not None else basis for mode, basis in enumerate(bases)]
+            out[() if cut in modes else box] += product(Dense(self.array[box], self.dtype, self.scale), some)
+        return out
+
+    @property
+    def _compared(self) -> tuple[Source, Source | None]:
+        """The values that a model is compared with, and their weights."""
+        return self.source, None
+
+    def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
+        return squared_residual(*self._compared, self.by_axis(factors))
+
+    @functools.cached_property
+    def squared_norm(self) -> float:
+        if self.array.size <= _SMALL // 4:  # NumPy is as fast, and a first fit has one kernel fewer to compile
+            return float(np.einsum("i,i->", self.source.values, self.source.values, dtype=np.float64))
+        return squared_norm(self.source, self.array.size, self.dtype)
+
+    def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        return slice_residuals(*self._compared, self.by_axis(factors), self.axes[mode])
+
+    def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
+        view, length = self.array.transpose(*(other for other in self.modes if other != mode), mode), self.shape[mode]
+
+        def product(basis: np.ndarray | None) -> np.ndarray:
+            image = np.zeros((length, length)) if basis is None else np.zeros_like(basis)
+            for slab in slabs(view, max(image.size, 1 << 17)):
+                turned = slab if mode == self.modes[-1] else np.moveaxis(slab, -1, 0)  # copy along runs of memory
+                fibres = np.multiply(turned, self.scale, dtype=image.dtype, order="C")
+                fibres = fibres.reshape(-1, length) if turned is slab else fibres.reshape(length, -1).T
+                if not self.complete:
+                    fibres[np.isnan(fibres)] = 0
+                image += fibres.T @ (fibres if basis is None else fibres @ basis)
+            return image
+
+        return product
+
+
+def gaps_filled(array: np.ndarray, values: Any, out: np.ndarray | None = None) -> np.ndarray:
+    """`array` with `values` for NaN. Among random gaps, `np.where` spends its time on mispredicted branches."""
+    raised = np.fmax(array, values)
+    return np.fmin(raised, array, out=raised if out is None else out)
