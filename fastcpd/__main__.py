@@ -1,6 +1,7 @@
 """`python -m fastcpd`: fit a tensor from the command line."""
 
 import argparse
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -11,12 +12,15 @@ import numpy as np
 import fastcpd as fc
 from fastcpd.data.intake import as_blocks, complete_storage
 from fastcpd.fitting.cp import PROBLEMS
+from fastcpd.io.files import read_and_describe
 from fastcpd.io.paths import writable_target
 from fastcpd.runtime.clock import on_first_compile, stopwatch
 from fastcpd.storage.scans import count_cells
 from fastcpd.tensors.coo import as_tensor
 
-_PLANTED_SHAPE, _PLANTED_RANK, _PLANTED_NOISE = (40, 30, 20), 3, 0.01
+_PLANTED_SHAPE, _PLANTED_RANK, _PLANTED_NOISE = (40, 30, 20), 3, 0.01  # small enough to fit at once
+_PLANTED_RATE = 100  # scales the Poisson rates, so that the counts are large enough to show the components
+_ARGUMENT = re.compile(r"\b(modes|values|order|decimal|index_base)=(\[.*?\]|'.*?'|\d+)")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,7 +31,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> _Parser:
     parser = _Parser(prog="python -m fastcpd", description="Fit a CP decomposition to a tensor.")
     parser.add_argument(
-        "file", nargs="?", metavar="FILE", help="a .npy, .npz or text tensor; without one, a planted tensor is fitted"
+        "file", nargs="?", metavar="FILE", help="a tensor file or a table; without one, a generated tensor is fitted"
     )
     parser.add_argument("--rank", type=int, metavar="R", help="the number of components; needed with FILE")
     parser.add_argument("--nonnegative", action="store_true", help="keep every factor nonnegative")
@@ -35,31 +39,53 @@ def _parser() -> _Parser:
     parser.add_argument("--loss", choices=tuple(PROBLEMS), default="gaussian", help="poisson is for counts")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random start (default: 0)")
     parser.add_argument("--index-base", type=int, choices=(0, 1), help="the first index in FILE (default: detected)")
+    parser.add_argument("--modes", nargs="+", metavar="NAME", help="a table's column for each mode, or: matrix")
+    parser.add_argument("--values", nargs="+", metavar="NAME", help="a table's column of values")
+    parser.add_argument("--order", choices=("C", "F"), help="of a matrix file: C from pyttb, F from the Tensor Toolbox")
+    parser.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="a table's decimal mark: . or ,")
     parser.add_argument("--output", type=Path, metavar="OUT", help="save the fit to this .npz file, for fastcpd.load")
     return parser
 
 
 def _planted(loss: str) -> tuple[np.ndarray, str]:
-    """A tensor to show the command with, and its description."""
+    """A tensor of known low rank, for a run with no file, and its description."""
     rng = np.random.default_rng(2027)
     signal = np.einsum("ir,jr,kr->ijk", *(rng.random((length, _PLANTED_RANK)) for length in _PLANTED_SHAPE))
     if loss == "poisson":
-        return rng.poisson(100 * signal), f"planted rank {_PLANTED_RANK} counts"
+        return rng.poisson(_PLANTED_RATE * signal), f"planted rank {_PLANTED_RANK} counts"
     noise = rng.standard_normal(_PLANTED_SHAPE)
     noise *= _PLANTED_NOISE * np.linalg.norm(signal) / np.linalg.norm(noise)
     return signal + noise, f"planted rank {_PLANTED_RANK} with {_PLANTED_NOISE:.0%} noise"
 
 
-def _read_data(path: str, index_base: int | None) -> np.ndarray | fc.COO:
+def _column_names(words: list[str] | None) -> list[str] | None:
+    """Names may be separate arguments, or one argument with commas."""
+    return words[0].split(",") if words and len(words) == 1 else words
+
+
+def _read_data(options: argparse.Namespace) -> tuple[np.ndarray | fc.COO, str]:
+    """The tensor in the file, and how it was read."""
+    modes = "matrix" if options.modes == ["matrix"] else _column_names(options.modes)
+    values = (
+        options.values[0] if modes != "matrix" and len(options.values or ()) == 1 else _column_names(options.values)
+    )
+    layout = {name: getattr(options, name) for name in ("index_base", "order", "decimal")}
     try:
-        tensor = fc.read_tensor(path, index_base, mapped=True)
+        tensor, how = read_and_describe(options.file, True, shape=None, modes=modes, values=values, **layout)
     except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror or error}") from None
-    return fc.to_tensor(tensor) if isinstance(tensor, fc.CPModel) else tensor
+        raise ValueError(f"cannot read {options.file}: {error.strerror or error}") from None
+    except ValueError as error:
+        raise ValueError(_ARGUMENT.sub(_as_option, str(error))) from None
+    return fc.to_tensor(tensor) if isinstance(tensor, fc.CPModel) else tensor, how
+
+
+def _as_option(argument: re.Match[str]) -> str:
+    """`modes=['i', 'j']` in a message, rewritten as `--modes 'i' 'j'`."""
+    return f"--{argument[1].replace('_', '-')} {argument[2].strip('[]').replace(', ', ' ')}"
 
 
 def _check_output(output: Path, file: str | None) -> None:
-    """Before the fit, so that no work is lost."""
+    """Refuse a bad `--output` before the fit, so that no work is lost."""
     if writable_target(output).exists() and file and Path(file).exists() and output.samefile(file):
         raise ValueError(f"--output would overwrite the tensor in {file}")
 
@@ -68,7 +94,7 @@ def _announce_compiling() -> None:
     print("compiling kernels; they are cached for later runs", file=sys.stderr, flush=True)
 
 
-def _count_gaps(tensor: np.ndarray | fc.COO, dtype: np.dtype) -> int:
+def _count_missing(tensor: np.ndarray | fc.COO, dtype: np.dtype) -> int:
     return count_cells(complete_storage(as_blocks(tensor) or as_tensor(tensor, 2), dtype), np.isnan)
 
 
@@ -76,8 +102,8 @@ def _report(tensor: np.ndarray | fc.COO, name: str, fit: fc.CPResult, options: a
     counts, weights = options.loss == "poisson", fit.model.weights
     stored = f", {tensor.nnz} entries" if isinstance(tensor, fc.COO) else ""
     print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}{stored}")
-    if gaps := _count_gaps(tensor, weights.dtype):
-        print(f"missing         {gaps} cells")
+    if missing := _count_missing(tensor, weights.dtype):
+        print(f"missing         {missing} cells")
     print(f"rank            {len(weights)}{', Poisson' if counts else ', nonnegative' if options.nonnegative else ''}")
     if counts:
         print(f"objective       {fit.objective:.10g}")
@@ -94,14 +120,16 @@ def _run(options: argparse.Namespace) -> None:
         _check_output(options.output, options.file)
     tensor: np.ndarray | fc.COO
     if options.file is None:
-        tensor, name = _planted(options.loss)
+        (tensor, name), how = _planted(options.loss), None
     else:
-        tensor, name = _read_data(options.file, options.index_base), options.file
+        (tensor, how), name = _read_data(options), options.file
     rank = _PLANTED_RANK if options.rank is None else options.rank
     constraints = fc.NonNegative() if options.nonnegative else None
     with on_first_compile(_announce_compiling), stopwatch() as clock, warnings.catch_warnings(record=True) as caught:
         fit = fc.cp(tensor, rank, constraints=constraints, loss=options.loss, n_starts=options.starts, rng=options.seed)
         seconds = clock.working
+    if how:
+        print(f"read as         {how}")
     _report(tensor, name, fit, options)
     print(f"time            {seconds:.3f} s, and {clock.compiling:.1f} s to compile or load kernels")
     for warning in caught:

@@ -30,7 +30,7 @@ SPARE_BYTES = 1 << 29  # a larger allocation is a MemoryError, and so a fault
 
 
 def limit_memory() -> None:
-    """Relative to what is in use, which grows as the search goes on."""
+    """Allow `SPARE_BYTES` beyond the memory in use, which grows as the search goes on."""
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_BYTES, resource.RLIM_INFINITY))
 
@@ -53,7 +53,7 @@ def main() -> None:
     accepted = seeds * 10
 
     def mutate(data: bytes, most: int, seed: int) -> bytes:
-        """Most of the corpus is refused at its first fault, so sound files are drawn on as well."""
+        """Most of the corpus is refused at its first fault, so valid files are mutated as well."""
         rng = random.Random(seed)
         return mutated(rng.choice([data, rng.choice(seeds), rng.choice(accepted)]), rng)[:most]
 

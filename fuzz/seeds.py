@@ -1,4 +1,4 @@
-"""Sound files to start from, made by fastcpd's own writers."""
+"""Valid files to start from, made by fastcpd's own writers."""
 
 import dataclasses
 import datetime
@@ -38,6 +38,7 @@ def text(folder: Path) -> None:
     entries = (folder / "seed0.tns").read_text().split("\n", 4)[4]
     (folder / "seed.tns").write_text("# a comment\n" + entries)
     (folder / "seed.csv").write_text("i,j,k,value\n" + entries.replace(" ", ","))
+    (folder / "seed.tsv").write_text('i\tk\tvalue\n"a b"\t1\t0.5\nc\t2\tNA\nc\t2\t6.730\n')
 
 
 def numpy(folder: Path) -> None:

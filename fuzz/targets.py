@@ -13,10 +13,13 @@ from unittest import mock
 import numpy as np
 
 import fastcpd as fc
-from fastcpd.io import lines
-from fastcpd.io.text_reader import read_text
+from fastcpd.io import delimited, lines
+from fastcpd.io.files import read_and_describe
+from fastcpd.io.text_reader import Options
 
 OPTIONS = [{}, {}, {}, {"index_base": 0}, {"index_base": 1}, {"shape": (3, 2, 4)}, {"mapped": True}]
+OPTIONS += [{"modes": "matrix"}, {"modes": ["k", "i"]}, {"values": "value"}, {"decimal": ","}, {"order": "F"}]
+MOST_CELLS = 10**4  # a larger model is not used, since that would slow the search
 
 
 class HangError(Exception):
@@ -38,7 +41,7 @@ def _cpu_limit(seconds: float) -> Iterator[None]:
 
 
 def _read(reader: Callable[..., Any], path: Path, **options: Any) -> Any:
-    """The result, or None if it is refused by name."""
+    """The result, or None if the file is refused with an error that names it."""
     try:
         with _cpu_limit(3):
             return reader(path, **options)
@@ -72,13 +75,16 @@ def _assert_same(found: Any, expected: Any) -> None:
 def text(path: Path) -> bool:
     """Neither short chunks nor comments, which send lines to the slower parser, change the result."""
     options = _options(path)
-    tensor = _read(fc.read_tensor, path, **options)
-    if tensor is None:
+    found = _read(read_and_describe, path, **dict.fromkeys(Options._fields[:-1]) | {"mapped": False} | options)
+    if found is None:
         return False
-    if not (data := _unzipped(path)).startswith((b"\x93NUMPY", b"PK")):
-        commented = io.StringIO("".join(line.decode(errors="replace") + " # c\n" for line in data.splitlines()))
-        with mock.patch.object(lines, "_CHUNK", 2):
-            _assert_same(read_text(commented, options.get("index_base"), options.get("shape")), tensor)
+    tensor, how = found
+    with mock.patch.object(lines, "CHUNK", 2), mock.patch.object(delimited, "CHUNK", 2):
+        _assert_same(fc.read_tensor(path, **options), tensor)
+    if how.startswith("Tensor Toolbox"):
+        data, path = _unzipped(path), path.with_name("commented")
+        path.write_bytes(b"".join(line + b" # c\n" for line in data.splitlines()))
+        _assert_same(fc.read_tensor(path, **options), tensor)
     repr(tensor)
     return True
 
@@ -110,7 +116,7 @@ def load(path: Path) -> bool:
     repr(fit), repr(getattr(fit, "labels", None))
     with mock.patch("fastcpd.io.fits.replacing", return_value=contextlib.nullcontext(copy)):
         fc.save("unused", fit)
-    if math.prod(map(len, model.factors)) > 10**4:
+    if math.prod(map(len, model.factors)) > MOST_CELLS:
         return True
     with _cpu_limit(60):  # a kernel may have to be compiled
         tensor = np.ones_like(fc.to_tensor(model))

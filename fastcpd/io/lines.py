@@ -3,19 +3,18 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-_CHUNK = 1 << 15  # lines parsed at a time
-# Spreadsheets and Windows C libraries spell bad values with a #, and those start no comment.
+CHUNK = 1 << 15  # lines parsed in one call: enough to hide its overhead, and only a few MB of text
+# Spreadsheets and Windows C libraries write bad values with a #, which then starts no comment.
 _COMMENT = re.compile(r"#(?!N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|(?:INF|IND|[QS]NAN)0*\b)|//")
 _QUOTED = re.compile(r'"([^"]*)"')
-# Possessive quantifiers (*+ and ++) never back up, so that a long line that does not match fails in linear time.
+# Possessive quantifiers (*+ and ++) never backtrack, so a long line that does not match fails in linear time.
 _NUMBER = re.compile(r"[+-]?((\d++\.?\d*+|\.\d++)(e[+-]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
 _COMMAS_ONLY = re.compile(r"[^\s,]*+(?:\s*+,\s*+[^\s,]*+)+")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
 class LineError(ValueError):
@@ -26,29 +25,29 @@ class LineError(ValueError):
 
 
 def is_number(field: str) -> bool:
-    """Whether `field` is a number, as the formats spell them."""
+    """Whether `field` is a decimal number, inf or nan."""
     return bool(_NUMBER.fullmatch(field))
 
 
-def _content(line: str) -> str:
-    """The line without its comment, and without the empty cells that spreadsheets leave at its end."""
-    # A comma inside quotes parts nothing, so its quotes stay, to be refused.
+def content_of(line: str) -> str:
+    """The line without its comment, its quotes, and the empty cells that spreadsheets leave at its end."""
+    # "1,234" keeps its quotes, so that it is refused and not read as two numbers.
     unquoted = _QUOTED.sub(lambda field: field[0] if "," in field[1] else field[1], _COMMENT.split(line, 1)[0])
     return unquoted.strip().rstrip(",; \t")
 
 
-def separator_of(content: str) -> str | None:
-    """A comma counts only if it parts every field, or "1 2 3,5" would pass for four numbers."""
+def _separator(content: str) -> str | None:
+    """None means white space. A comma counts only if it separates all fields, or "1 2 3,5" would be four numbers."""
     return ";" if ";" in content else "," if _COMMAS_ONLY.fullmatch(content) else None
 
 
 def fields(content: str) -> list[str]:
-    """The fields of a line, parted by semicolons, commas or white space."""
-    return [field.strip() for field in content.split(separator_of(content))]
+    """The fields of a line, separated by semicolons, commas or white space."""
+    return [field.strip() for field in content.split(_separator(content))]
 
 
-class Table:
-    """Rows that were read together."""
+class Rows:
+    """Parsed rows, in chunks, with their line numbers."""
 
     def __init__(self) -> None:
         self.chunks: list[np.ndarray] = []
@@ -62,14 +61,12 @@ class Table:
 
 
 class Lines:
-    """A text file, read from the top. Blank lines and comments are passed over."""
+    """A text file, read on from line `start`. Blank lines and comments are skipped."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: Iterable[str], start: int) -> None:
         self._lines: Iterator[str] = iter(file)
         self._peeked: list[str] = []  # at most one line
-        self.number = 0  # of the last line taken
-        self._has_decimals = False  # a point that cannot be one between thousands
-        self._doubtful_point: tuple[int, str] | None = None
+        self.number = len(self._next_lines(start - 1))  # of the last line taken
 
     def _next_lines(self, count: int) -> list[str]:
         lines, self._peeked = self._peeked, []
@@ -79,14 +76,14 @@ class Lines:
     def peek(self) -> str:
         """The next line with content, which is line `number + 1`, or "" at the end."""
         while line := self._next_lines(1):
-            if content := _content(line[0]):
+            if content := content_of(line[0]):
                 self._peeked = line
                 return content
             self.number += 1
         return ""
 
     def take(self, what: str) -> str:
-        """The next line with content, which must be there."""
+        """The next line with content. At the end of the file, an error says that `what` is absent."""
         content = self.peek()
         if not content:
             raise LineError(self.number, f"the file ends before {what}")
@@ -94,64 +91,40 @@ class Lines:
         self.number += 1
         return content
 
-    def table(self, width: int, most_rows: float, indices: int = 0) -> Table:
-        """Up to `most_rows` rows of `width` numbers, as records.
+    def rows(self, width: int, most_rows: float, indices: int = 0) -> Rows:
+        """Up to `most_rows` rows of `width` numbers, as records with the fields "indices" and "values".
 
-        The field "indices" has the first few, as integers where they are written so, and the
-        field "values" has the others.
+        The first `indices` numbers of a row are its indices. They are int64 if all are written as integers.
         """
-        table, separator, left = Table(), separator_of(self.peek()), most_rows
-        kinds = [[("indices", kind, (indices,)), ("values", float, (width - indices,))] for kind in (np.int64, float)]
-        while left and (lines := self._next_lines(int(min(left, _CHUNK)))):
+        rows, separator, left = Rows(), _separator(self.peek()), most_rows
+        dtypes = [[("indices", kind, (indices,)), ("values", float, (width - indices,))] for kind in (np.int64, float)]
+        while left and (lines := self._next_lines(int(min(left, CHUNK)))):
             numbers: Sequence[int] = range(self.number + 1, self.number + 1 + len(lines))
             self.number += len(lines)
-            rows = _parsed(lines, separator, kinds)
-            if rows is None or len(rows) < len(lines):
-                contents = {number: _content(line) for number, line in zip(numbers, lines, strict=True)}
+            chunk = _parsed(lines, separator, dtypes)
+            if chunk is None or len(chunk) < len(lines):  # comments, blank lines or a fault: go line by line
+                contents = {number: content_of(line) for number, line in zip(numbers, lines, strict=True)}
                 numbers = [number for number, content in contents.items() if content]
-                if rows is None:
-                    rows = _parsed([_tidied(number, contents[number], width) for number in numbers], None, kinds)
-            if separator == ";":
-                self._note_points(lines)
-            table.chunks.append(rows)
-            table.line_numbers.append(numbers)
-            left -= len(rows)
-        return table
-
-    def _note_points(self, lines: list[str]) -> None:
-        """Look at the points in the lines that were just read."""
-        for number, line in enumerate(lines, self.number + 1 - len(lines)):
-            if self._has_decimals:
-                return
-            for field in fields(_content(line)) if "." in line else ():
-                if _GROUPED.fullmatch(field):
-                    self._doubtful_point = self._doubtful_point or (number, field)
-                elif "." in field:
-                    self._has_decimals = True
-
-    def check_points(self) -> None:
-        """Spreadsheets that part fields with semicolons also write 1200 as 1.200, so that alone is not a decimal."""
-        if self._doubtful_point and not self._has_decimals:
-            number, field = self._doubtful_point
-            raise LineError(
-                number,
-                f"among semicolons, {field!r} may mean {field.replace('.', '')}; "
-                "remove points between thousands, or part the fields with commas",
-            )
+                if chunk is None:
+                    chunk = _parsed([_checked(number, contents[number], width) for number in numbers], None, dtypes)
+            rows.chunks.append(chunk)
+            rows.line_numbers.append(numbers)
+            left -= len(chunk)
+        return rows
 
 
-def _parsed(lines: list[str], separator: str | None, kinds: list[Any]) -> Any:
-    """NumPy's reading of the lines, or None if it finds fault with them."""
-    if not any(map(_content, lines)):  # NumPy would warn
-        return np.empty(0, kinds[0])
-    for kind in kinds:
+def _parsed(lines: list[str], separator: str | None, dtypes: list[Any]) -> Any:
+    """The lines as an array of the first of `dtypes` that fits them, or None if none does."""
+    if not any(map(content_of, lines)):  # NumPy would warn
+        return np.empty(0, dtypes[0])
+    for dtype in dtypes:
         with contextlib.suppress(ValueError):
-            return np.loadtxt(lines, kind, comments=None, delimiter=separator, ndmin=1)
+            return np.loadtxt(lines, dtype, comments=None, delimiter=separator, ndmin=1)
     return None
 
 
-def _tidied(number: int, content: str, width: int) -> str:
-    """One row, checked, in the plainest spelling."""
+def _checked(number: int, content: str, width: int) -> str:
+    """The `width` numbers of line `number`, separated by spaces."""
     row = fields(content)
     for field in row:
         if not is_number(field):

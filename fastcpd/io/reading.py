@@ -1,6 +1,7 @@
 """Open a file that may be damaged, so that every fault in it is a ValueError with its name."""
 
 import contextlib
+import csv
 import gzip
 import io
 import zipfile
@@ -22,7 +23,7 @@ class DamageError(ValueError):
 
 @contextlib.contextmanager
 def opened(path: Any) -> Iterator[tuple[IO[bytes], int]]:
-    """The file, in which one can seek even if it is a pipe, and its size."""
+    """The open file and its size. A pipe is read into memory, so that one can seek in it."""
     with checked_path(path).open("rb") as source:
         file = source if source.seekable() else io.BytesIO(source.read())
         size = file.seek(0, io.SEEK_END)
@@ -31,12 +32,12 @@ def opened(path: Any) -> Iterator[tuple[IO[bytes], int]]:
             yield file, size
         except (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile) as error:
             raise ValueError(f"{path}: {DamageError(str(error) or 'it ends early')}") from None
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, csv.Error) as error:
             raise ValueError(f"{path}: {error}") from None
 
 
 def starts_with(file: IO[bytes], magic: bytes) -> bool:
-    """Whether those are the first bytes of `file`, which is at its start and is left there."""
+    """Whether `file` begins with `magic`. It must be at its start, and is left there."""
     found = file.read(len(magic))
     file.seek(0)
     return found == magic

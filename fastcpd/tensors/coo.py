@@ -124,7 +124,7 @@ class COO:
         modes : sequence of column names
             A column for each mode. The mode's `labels` are its distinct values, sorted, or its categories.
         values : column name, optional
-            The column to sum. By default rows are counted.
+            The column to sum. By default rows are counted. A cell is missing only if all its rows are NaN.
 
         Returns
         -------

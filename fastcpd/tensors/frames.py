@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
+from fastcpd.tensors.sorting import first_of_each
 
 
 def _column(frame: Any, name: Hashable) -> Any:
@@ -29,6 +30,18 @@ def _numbers(column: Any) -> np.ndarray:
     return column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
 
 
+def summands(coords: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each row's value, with 0 for a NaN whose cell has a known row too. Summed, a cell is NaN only if all rows are."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    order = np.lexsort(coords.T)
+    first = first_of_each([column[order] for column in coords.T])
+    cell_is_known = np.logical_or.reduceat(~missing[order], np.flatnonzero(first))
+    missing[order] &= cell_is_known[np.cumsum(first) - 1]
+    return np.where(missing, 0, values)
+
+
 def entries_of(frame: Any, modes: Any, values: Any) -> tuple[np.ndarray, np.ndarray, dict[Hashable, np.ndarray]]:
     """The coordinates and the value of each row, and each mode's labels."""
     if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
@@ -41,4 +54,5 @@ def entries_of(frame: Any, modes: Any, values: Any) -> tuple[np.ndarray, np.ndar
         raise ValueError("frame has no rows")
     codes, labels = zip(*map(_factorized, columns), strict=True)
     numbers = np.ones(len(frame)) if values is None else _numbers(_column(frame, values))
-    return np.transpose(codes), numbers, dict(zip(names, map(np.array, labels), strict=True))
+    coords = np.transpose(codes)
+    return coords, summands(coords, numbers), dict(zip(names, map(np.array, labels), strict=True))

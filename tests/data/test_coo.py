@@ -87,6 +87,12 @@ def test_from_frame():
         np.testing.assert_array_equal(labels["day"], np.array(["2020-01-01", "2020-01-02"], "M8[D]"))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "Int64"])
+def test_a_cell_is_missing_only_if_all_its_rows_are(dtype):
+    frame = pd.DataFrame({"u": list("abaabc"), "v": pd.array([5, None, None, 7, None, 0], dtype)})
+    np.testing.assert_array_equal(fc.COO.from_frame(frame, ["u"], "v").values, [12, np.nan, 0])
+
+
 def test_categories_keep_their_order_and_their_unused_members():
     frame = TRIPS.astype({"to": pd.CategoricalDtype(["z", "b", "a"]), "km": "Int64"})
     tensor = fc.COO.from_frame(frame, ["to"], "km")

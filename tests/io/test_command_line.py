@@ -94,3 +94,27 @@ def test_gaps_starts_and_counts(loss, tmp_path, capsys):
     assert field(out, "relative error") == pytest.approx(fit.rel_error, rel=1e-6)
     assert field(out, "missing") == 60
     assert ", ".join(f"{start.objective:.7g}" for start in fit.starts) in out
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "how", "shape"),
+    [
+        (
+            "id,i,j,x\n1,1,1,5\n2,2,3,7\n",
+            "--modes i j --values x",
+            "indices from 1 in 'i', 'j'; values in 'x'",
+            "2 x 3",
+        ),
+        ("a,b,c\n1,2,9\n3,1,17\n", "--modes a,b,c", "labels in 'a', 'b', 'c'; rows counted", "2 x 2 x 2"),
+        ("a;b;c\n1;2;9\n3;1;1,5\n", "--modes matrix --values a c --decimal ,", "without the columns 'b'", "2 x 2"),
+        ("matrix\n2\n2 3\n1\n4\n2\n5\n3\n6\n", "--order F", "matrix: column by column", "2 x 3"),
+    ],
+)
+def test_it_says_what_to_pass_and_how_it_read_the_file(text, arguments, how, shape, tmp_path, capsys):
+    (tmp_path / "x.csv").write_text(text)
+    command = [str(tmp_path / "x.csv"), "--rank", "1"]
+    with pytest.raises(SystemExit, match="2"):
+        main(command)
+    assert arguments.split()[0] in capsys.readouterr().err
+    main([*command, *arguments.split()])
+    assert re.match(rf"read as .*{how}.*\ntensor .*, {shape},", capsys.readouterr().out)

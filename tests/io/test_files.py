@@ -21,7 +21,7 @@ AWKWARD = np.array([0.1, 1 / 3, -1e-300, 5e-324, 1.7976931348623157e308, 0, np.i
 
 @pytest.fixture(params=[2, 1 << 15], ids=["many chunks", "one chunk"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "_CHUNK", request.param)
+    monkeypatch.setattr(lines, "CHUNK", request.param)
 
     def read_content(content, **options):
         (tmp_path / "x.tns").write_bytes(content.encode() if isinstance(content, str) else content)
@@ -72,26 +72,30 @@ def test_spellings_of_a_model(read, spelling):
     assert [array.tolist() for array in (weights, *factors)] == [[3, 4], [[1, 2], [3, 4]], [[5, 6]]]
 
 
-def test_column_names(read):
-    assert_same(read("i,j,k,count\n" + ENTRIES.replace(" ", ",")), EXPECTED)
-    assert_same(read("i\tj\tcount\tvalue\n" + ENTRIES.replace(" ", "\t")), EXPECTED)
-
-
-def test_one_plain_decimal_settles_the_points_among_semicolons(read):
-    assert read("1;1.200\n2;3.400\n3;0.125\n").values.tolist() == [1.2, 3.4, 0.125]
+def test_a_point_in_a_tensor_format_is_a_decimal_point(read):
+    for header in "", "sptensor\n1\n2\n2\n":
+        assert read(header + "1\t1.200\n2\t3.400\n").values.tolist() == [1.2, 3.4]
+    assert read("sptensor\n1\n2\n1\n1;1.200\n", decimal=".").values.tolist() == [1.2]
 
 
 @pytest.mark.parametrize("read", [1 << 15], indirect=True)
 def test_text_that_could_take_for_ever(read):
     for line in "1" + ", " * 60 + "2 3", "1 1 " + "1" * 200_000 + "x":
-        with pytest.raises(ValueError, match="is not a number"):
+        with pytest.raises(ValueError, match=r"x\.tns: (line 1|field larger)"):
             read(line)
-    assert_same(read("a\n" * 100_000 + ENTRIES), EXPECTED)
+    assert_same(read("# a\n" * 100_000 + ENTRIES), EXPECTED)
 
 
 def test_dense_order(read):
     assert read("tensor\n2\n2 3\n1\n2\n3\n4\n5\n6").tolist() == [[1, 3, 5], [2, 4, 6]]
-    assert read("matrix\n2\n2 3\n1\n2\n3\n4\n5\n6").tolist() == [[1, 2, 3], [4, 5, 6]]
+    for text, options in [
+        ("matrix\n2\n2 3\n1\n2\n3\n4\n5\n6", {"order": "C"}),
+        ("matrix\n2\n2 3\n1\n4\n2\n5\n3\n6", {"order": "F"}),
+        ("matrix\n2\n2 3\n1 2 3\n4 5 6", {}),
+        ("facmatrix\n2\n2 3\n1\n2\n3\n4\n5\n6", {}),
+    ]:
+        assert read(text, **options).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert read("matrix\n2\n1 2\n1\n2").tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -117,12 +121,10 @@ def test_one_entry_and_its_base(read, text, options, coords, shape):
         ("# c\n1 1 1\n\n1 2 2\n1 3\n", {}, "line 5: there are 2 numbers, where 3 were expected"),
         ("1 1 1\n1 2 2\n1 3 3 3\n", {}, "line 3: there are 4 numbers"),
         ("1 1 1\n1 two 2\n", {}, "line 2: 'two' is not a number"),
-        ("one 1 1\n1 2 2\n", {}, "line 1: 'one' is not a number"),
+        ("one 1 1\n1 2 2\n", {}, r"its columns \['one', '1', '1'\] do not show"),
         ("1 1 1\nthe end\n", {}, "line 2: 'the' is not a number"),
         ("1 1 1_0\n", {}, "line 1: '1_0' is not a number"),
         ("1 1 1,5\n1 2 2,5\n", {}, "line 1: '1,5' is not a number; write decimals with a point"),
-        ("1;1;1,5\n", {}, "write decimals with a point"),
-        ("1,1,1\n1,,2\n", {}, "line 2: '' is not a number"),
         ("1 1 1\n\n#\n1 2 2\n1 1.5 3\n", {}, "line 5: 1 1.5 is not an index"),
         ("1 1 1\n-1 1 1\n", {}, "line 2: -1 1 is not an index"),
         ("1 1 1\nnan 1 1\n", {}, "line 2: nan 1 is not an index"),
@@ -140,17 +142,18 @@ def test_one_entry_and_its_base(read, text, options, coords, shape):
         (HEADED, {"shape": (12, 3, 3)}, r"it has shape \(12, 3, 2\), but shape is given as \(12, 3, 3\)"),
         ("tensor\n3\n100000 100000 100000\n1\n", {}, "line 4: the file ends after 1 values"),
         ("ktensor\n2\n2 1\n1\n3\nmatrix\n2\n1 1\n1\n", {}, r"line 8: factor 0 has shape \(1, 1\)"),
-        ("i,j,k,value\n1,1,1,\n", {}, "line 1: there are 4 column names, over rows of 3"),
-        (",i,j,value\n0,1,1,2.5\n", {}, "line 1: the first column has no name"),
-        ("i\tj\tk\tvalue\n1\t1\t1\t\n", {}, "line 1: there are 4 column names, over rows of 3"),
-        ("\ti\tj\tvalue\n0\t1\t1\t2.5\n", {}, "line 1: the first column has no name"),
-        ("Count,i,j\n1200,1,2\n", {}, "line 1: the values must be the last column; move 'Count'"),
-        ("1;1;950\n1;2;1.200\n2;1;3.400\n", {}, "line 2: among semicolons, '1.200' may mean 1200"),
-        (",\v,\n1 1 1\n", {}, "line 1: '' is not a number"),
+        ("matrix\n2\n2 2\n1\n2\n3\n4\n", {}, "pass order='F' if the Tensor Toolbox wrote it"),
+        ("matrix\n2\n2 2\n1 2 3 4\n", {}, "pass order='F'"),
+        ("matrix\n3\n2 1 2\n1\n2\n3\n4\n", {}, "pass order='F'"),
+        ("matrix\n2\n2 2\n1 2\n3 4\n", {"order": "F"}, "line 4: each line holds a row"),
+        (HEADED, {"order": "C"}, "it is a sptensor file, to which order cannot apply"),
+        (HEADED, {"modes": "matrix"}, "to which modes cannot apply"),
+        (HEADED, {"order": "K"}, "order must be one of"),
+        ("sptensor\n1\n2\n2\n1;950\n2;1.200\n", {}, "line 6: '1.200' may mean 1200"),
         ("0,1,2\n1,1,5\n", {}, "line 1: these may be column numbers"),
         ("%%MatrixMarket matrix coordinate real general\n%\n3 3 1\n1 1 5\n", {}, "line 1: this is a Matrix Market"),
         ('1,1,"1,234"\n2,2,"2,500"\n', {}, "line 1: .* is not a number"),
-        ("1,1,2\n#N/A,2,3\n", {}, "line 2: '#N/A' is not a number"),
+        ("1 1 2\n#N/A 2 3\n", {}, "line 2: '#N/A' is not a number"),
         ("1 1 1.#INF\n", {}, "line 1: '1.#INF' is not a number"),
         ("NA NA NA 5\n1 1 1 2\n", {}, "line 1: 'NA' is not a number"),
         (ENTRIES.encode("utf-16"), {}, "UTF-8"),
@@ -342,7 +345,7 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path, name, tensor, words):
 
 def test_the_fields_sample_files(data_folder):
     def sample(name):
-        return fc.read_tensor(data_folder / "formats" / name)
+        return fc.read_tensor(data_folder / "formats" / name, order="C" if name == "pyttb/matrix.tns" else None)
 
     for name, shape, nnz in [
         ("splatt/small.tns", (2, 3, 2), 6),

@@ -1,0 +1,167 @@
+"""The cells of a table of delimited text, such as a CSV file. Python's `csv` module parses them."""
+
+import array
+import contextlib
+import csv
+import itertools
+import re
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcpd.io.lines import CHUNK, LineError, is_number
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+SEPARATORS = {";": "semicolons", ",": "commas", "\t": "tabs", "|": "bars", " ": "spaces"}
+VALUE_NAME = re.compile(r"v|vals?|values?|counts?", re.IGNORECASE)
+_TEXT = np.dtypes.StringDType()
+# A label may contain # or //, so within a line they start a comment only between spaces.
+_TRAILING_COMMENT = re.compile(r' (#|//) [^"\n]*+$')
+_SPACED_NUMBERS = re.compile(r"\s*+[\d.]++ ++[+-]?\d")
+_THOUSANDS = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([^\d{mark}]\d*)?") for mark in ".,"}
+
+
+def is_text(cell: str) -> bool:
+    """Whether a cell is neither a number nor missing."""
+    return cell not in MISSING and not is_number(cell.replace(",", ""))
+
+
+def check_points(cells: Iterable[tuple[int, str]]) -> None:
+    """Refuse numbers, each with its line, if every point in them could separate thousands, as in 6.730."""
+    doubtful = None
+    for number, cell in cells:
+        if _THOUSANDS["."].fullmatch(cell):
+            doubtful = doubtful or (number, cell)
+        elif "." in cell:
+            return
+    if doubtful:
+        number, cell = doubtful
+        hint = "pass decimal='.' if points are decimal points, or decimal=',' if they separate thousands"
+        raise LineError(number, f"{cell!r} may mean {cell.replace('.', '')}; {hint}")
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    lines = (_TRAILING_COMMENT.sub("", line) if "#" in line or "//" in line else line for line in lines)
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    """A row without the empty cells at its end."""
+    return row[: max((place + 1 for place, cell in enumerate(row) if cell.strip()), default=0)]
+
+
+class Head(NamedTuple):
+    """The first rows of a table, and the number of the line that the first is on. Titles above it are left out."""
+
+    separator: str
+    start: int
+    rows: list[list[str]]
+
+    @classmethod
+    def of(cls, lines: dict[int, str], names: Sequence[str]) -> "Head":
+        """From the first lines that have content. The table starts at the line that holds `names`, if one does."""
+        bare = [re.sub(r'"[^"]*+"|\s(#|//) .*', "_", line) for line in lines.values()]
+        bare = ["" if _SPACED_NUMBERS.match(line) else line.strip() for line in bare]
+        last = bare[-5:]  # so few that they are below the titles, and so many that a footer is outvoted
+        common = [mark for mark in list(SEPARATORS)[:-1] if 2 * sum(mark in line for line in last) > len(last)]
+        if "\t" in common and not any(",\t" in line or ";\t" in line for line in last):
+            common.insert(0, "\t")
+        separator = max(common, key=lambda mark: sum(mark in line for line in bare), default=" ")
+        rows = [[cell.strip() for cell in next(_reader([line], separator))] for line in lines.values()]
+        width = statistics.mode(len(_trimmed(row)) for row in reversed(rows))
+
+        def is_title(row: list[str]) -> bool:
+            # R writes one name fewer than it writes columns.
+            fits = len(row) >= max(width - 1, min(width, 2)) and (separator != " " or len(row) <= width)
+            return not (fits or not row or is_number(row[0]) or 2 * sum(map(is_number, row)) >= len(row))
+
+        starts = [place for place, row in enumerate(rows) if not is_title(_trimmed(row))]
+        named = (place for place in starts if names and not all(map(is_number, names)) and {*names} <= {*rows[place]})
+        first = next(named, starts[0])
+        return cls(separator, list(lines)[first], rows[first:])
+
+    @property
+    def has_names(self) -> bool:
+        """Whether the first row holds column names: it has a word, or an empty cell above the names of the rows."""
+        first = self.rows[0]
+        if is_number(first[0]):  # a row with a bad cell is likelier than names that start with a number
+            return bool(VALUE_NAME.fullmatch(first[-1]))
+        return not first[0] or any(map(is_text, first))
+
+
+class Table:
+    """A table's columns of text. Without names in the file, they are named "0", "1" and so on."""
+
+    def __init__(self, file: Iterable[str], head: Head, has_names: bool, decimal: str | None) -> None:
+        self.separator, self.has_names, self.decimal = head.separator, has_names, decimal
+        self.lines = array.array("q")  # the line number of each row
+        self.empty_rows: list[int] = []  # the line numbers of rows that hold only separators
+        widest = max(len(_trimmed(row)) for row in head.rows)
+        self.names = _trimmed(head.rows[0]) if has_names else list(map(str, range(min(widest, len(head.rows[0])))))
+        has_row_names = widest > len(self.names) and all(len(row) > len(self.names) for row in head.rows[1:])
+        if has_names and has_row_names:
+            self.names.insert(0, "")
+        rows, chunks = self._rows(file, head), []
+        while chunk := list(itertools.islice(rows, CHUNK)):
+            chunks.append(np.strings.strip(np.array(chunk, _TEXT)))
+        if not chunks:
+            raise LineError(head.start, "there are no numbers below this line")
+        self.columns = [np.concatenate([chunk[:, place] for chunk in chunks]) for place in range(len(self.names))]
+        if has_names and has_row_names and len(set(self.columns[0].tolist())) < len(self.lines):  # R's never repeat
+            raise LineError(self.lines[0], f"there are more cells than the {len(self.names) - 1} column names")
+
+    def _rows(self, file: Iterable[str], head: Head) -> Iterator[list[str]]:
+        width = len(self.names)
+        reader = _reader(itertools.islice(file, head.start - 1, None), self.separator, strict=True)
+        try:
+            for row in itertools.islice(reader, int(self.has_names), None):
+                number = head.start - 1 + reader.line_num
+                if not "".join(row).strip():
+                    self.empty_rows += [number] * (len(row) == width > 1)
+                elif row[0].startswith(("#", "//")) and (len(row) < width or row[0].split()[0] in ("#", "//")):
+                    continue
+                elif len(row) != width and not len(_trimmed(row)) <= width < len(row):
+                    raise LineError(number, f"there are {len(row)} cells, where {width} were expected")
+                elif self.has_names and row == head.rows[0]:
+                    raise LineError(number, "the column names are repeated here")
+                else:
+                    self.lines.append(number)
+                    yield row[:width]
+        except csv.Error as error:
+            raise LineError(head.start - 1 + reader.line_num, f"a quote is out of place: {error}") from None
+
+    def place(self, name: str) -> int:
+        """The position of the column with this name."""
+        if (found := self.names.count(name)) != 1:
+            raise ValueError(f"it has {found or 'no'} columns named {name!r}; its columns are {self.names[:30]}")
+        return self.names.index(name)
+
+    def numbers(self, place: int) -> np.ndarray:
+        """A column as int64 if all its cells are written as integers, and else as float64 with NaN where missing."""
+        cells = self.columns[place]
+        if self.decimal:
+            thousands = "," if self.decimal == "." else "."
+            for row in np.flatnonzero(np.strings.find(cells, thousands) >= 0).tolist():
+                if not _THOUSANDS[thousands].fullmatch(cells[row]):
+                    raise LineError(self.lines[row], f"{cells[row][:40]!r} is no number with decimal={self.decimal!r}")
+            cells = np.strings.replace(np.strings.replace(cells, thousands, ""), ",", ".")
+        for dtype in np.int64, np.float64, None:
+            if dtype is None:
+                cells, dtype = np.where(np.isin(cells, np.array(MISSING, _TEXT)), "nan", cells), np.float64
+            with contextlib.suppress(ValueError, OverflowError):
+                numbers = cells.astype(dtype)
+                if np.strings.find(cells, "_").max() < 0:  # NumPy, like Python, reads 1_0 as 10
+                    return numbers
+        row = next(row for row, cell in enumerate(cells) if not is_number(cell))
+        hint = "" if is_text(cells[row].replace(".", "")) else "; pass decimal=',' or decimal='.'"
+        raise LineError(self.lines[row], f"{cells[row][:40]!r} in column {self.names[place]!r} is not a number{hint}")
+
+    def check_points(self, places: Iterable[int]) -> None:
+        """Refuse columns of numbers such as 6.730 among tabs or semicolons, as spreadsheets in Europe write 6730."""
+        if self.decimal is None and self.separator in "\t;":
+            columns = (zip(self.lines, self.columns[place], strict=True) for place in places)
+            check_points(itertools.chain.from_iterable(columns))
