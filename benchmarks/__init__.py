@@ -1,7 +1,12 @@
 """The benchmarks. Every tracked figure is a ratio of two measurements from one run.
 
-A suite is a module with `CASES`, a list of labels, and `measure(label)`, which returns a row: a dict
-from column to figure. It raises `NotImplementedError` to skip a case. A suite of many cases may
-have `summarise(rows)`, from a dict of rows by label to a shorter one. `report` turns rows into the
-manual's tables, and `tracking` hands them to asv. The other modules hold data, peers and timers.
+A suite is a subclass of `harness.suite.Suite`. asv runs the suites, and so does `python -m benchmarks.report`.
+
+harness/   data, the peers' solvers, and the two ways to compare: `timing.compare` and `racing.race`
+kernels/   the dense kernels
+fits/      fits of data in memory: a sweep, time to the same error, memory, start-up, rank choice, the adapters
+sparse/    sparse sweeps, the sparse MTTKRP, and building or reading a `COO`
+scale/     mapped files and Dask
+survey/    every public call, on inputs drawn at random
+report/    the command that writes the manual's tables
 """

@@ -6,14 +6,14 @@ This folder has no `__init__.py`, so that asv, which imports every module that i
 import argparse
 import multiprocessing
 import sys
+import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 from . import pages, summaries
 from .machine import describe_machine
 from .running import run_suite
-
-HEADLINE = ["mttkrp", "sweep", "convergence", "nmf", "survey"]
+from .summaries import HEADLINE
 
 
 def _parser():
@@ -46,6 +46,7 @@ def _write(names):
         raise pages.UsageError(f"the manual has no table for {', '.join(unknown)}; it has them for {', '.join(known)}")
     failed = []
     for name in names:
+        started = time.monotonic()
         try:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 table = pool.submit(run_suite, name).result()
@@ -56,7 +57,8 @@ def _write(names):
         if table:
             print(table, end="\n\n", flush=True)
             _publish(pages.with_table(pages.read(), name, describe_machine(), table))
-        print(f"{name}: {'written' if table else 'no case ran, so its table stays'}", file=sys.stderr)
+        outcome = "written" if table else "no case ran, so its table stays"
+        print(f"{name}: {outcome}, after {time.monotonic() - started:.0f} s", file=sys.stderr)
     if failed:
         sys.exit(f"these suites failed, and their tables stay: {', '.join(failed)}")
 

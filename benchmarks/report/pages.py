@@ -26,6 +26,14 @@ class Section(NamedTuple):
     machine: str
     table: str
 
+    @property
+    def processor(self):
+        return re.match(r".*?\)|[^,;]*", self.machine)[0]
+
+    @property
+    def method(self):
+        return self.machine.rpartition("; ")[2]
+
 
 def read():
     """The text of each page, by path."""
@@ -49,7 +57,9 @@ def _replaced(texts, pattern, part):
 
 
 def with_table(texts, suite, machine, table):
-    part = f"<!-- suite {suite}: {machine} -->\n\n{table}\n\nThis is the suite `{suite}`.\n\n<!-- end -->"
+    section = Section(None, "", suite, machine, table)
+    caption = f"This is the suite `{suite}`, measured on {section.processor} with {section.method}."
+    part = f"<!-- suite {suite}: {machine} -->\n\n{table}\n\n{caption}\n\n<!-- end -->"
     return _replaced(texts, _SUITE.format(rf"{suite}\b"), part)
 
 

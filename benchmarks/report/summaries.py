@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from . import chart, pages, tables
+from .machine import METHOD
 
 CHART = Path("docs/speedups.svg")
-_IN_README = "mttkrp", "sweep", "convergence", "nmf", "survey", "sparse_sweep", "missing", "poisson", "tucker"
+HEADLINE = "survey", "mttkrp", "sweep", "missing", "convergence", "tucker", "nmf", "sparse_sweep", "poisson"
 
 
 class Series(NamedTuple):
@@ -34,10 +35,11 @@ def _series(section):
     for name in filter(tables.is_series, columns):
         if not (speedups := tables.figures(columns[name])):
             continue
-        each_case, slower, worst = speedups, sum(speedup < 1 for speedup in speedups), []
+        worst = tables.figures(columns.get("lowest speedup", []))
+        each_case, slower = speedups, sum(speedup < 1 for speedup in worst or speedups)
         if "inputs" in columns:
             each_case = np.repeat(speedups, list(map(int, columns["inputs"])))
-            slower, worst = sum(map(int, columns["slower"])), tables.figures(columns["lowest speedup"])
+            slower = sum(map(int, columns["slower"]))
         title = section.title + name.removeprefix("speedup").replace(" on ", ", against ", 1)
         yield Series(section, title, speedups, worst, statistics.geometric_mean(each_case), len(each_case), slower)
 
@@ -49,12 +51,13 @@ def _link(section, folder):
 
 def _summary(series, page):
     return tables.markdown(
-        ["What", "Speedup", "Lowest", "Cases lost"],
+        ["What", "Speedup", "Lowest", "Cases lost", "Measured on"],
         *(
             [
                 f"[{each.title}]({_link(each.section, page.parent)})",
                 *(tables.speedup(value, "×") for value in (each.mean, each.lowest)),
                 f"{each.slower} of {each.cases}",
+                each.section.processor + ("" if each.section.method == METHOD else f", {each.section.method}"),
             ]
             for each in series
         ),
@@ -75,7 +78,7 @@ def derived_files(texts):
     """The pages with their derived parts made anew, and the chart."""
     sections = list(pages.sections(texts))
     series = [each for section in sections for each in _series(section)]
-    headline = [each for each in series if each.section.suite in _IN_README]
+    headline = [each for each in series if each.section.suite in HEADLINE and each.section.method == METHOD]
     texts = pages.with_part(texts, "headline", _summary(headline, pages.README))
     texts = pages.with_part(texts, "summary", _summary(series, pages.PERFORMANCE))
     return pages.with_part(texts, "machines", _machines(sections)) | {CHART: chart.svg(series)}

@@ -1,8 +1,8 @@
 """Rows as Markdown tables, and their speedups read back.
 
 Every column with "speedup" in its name has its losses marked. One whose name starts with it is a
-*series*, which is averaged, summarised and charted. Where a row stands for many cases, the column
-"inputs" counts them, "slower" counts the losses, and "lowest speedup" holds the worst.
+*series*, which is averaged, summarised and charted. Where a row stands for many timings, the column
+"lowest speedup" holds the worst. If each is a case of its own, "inputs" counts them and "slower" the losses.
 """
 
 import contextlib

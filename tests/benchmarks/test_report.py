@@ -1,17 +1,16 @@
-"""The command that writes the benchmarks' tables into the manual, and what asv is given."""
+"""The command that writes the benchmarks' tables into the manual."""
 
 import shutil
 import sys
-import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks.harness.suite import Suite, all_suites
 from benchmarks.report import __main__ as command
 from benchmarks.report import pages, running, summaries, tables
-from benchmarks.tracking import Tracked, figure
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,12 +32,12 @@ def suite(monkeypatch):
     monkeypatch.setattr(running, "_suite", suites.__getitem__)
 
     def define(name, outcomes, **hooks):
-        def measure(label):
+        def measure(_, label):
             if isinstance(outcomes[label], BaseException):
                 raise outcomes[label]
             return outcomes[label]
 
-        suites[name] = types.SimpleNamespace(CASES=list(outcomes), measure=measure, **hooks)
+        suites[name] = type(name, (Suite,), {"cases": list(outcomes), "measure": measure, **hooks})()
 
     return define
 
@@ -51,8 +50,7 @@ def test_the_summaries_are_those_of_the_tables(manual):
 
 
 def test_every_suite_has_one_table(manual):
-    modules = [path.stem for path in ROOT.glob("benchmarks/*.py") if "\nCASES = " in path.read_text("utf-8")]
-    assert sorted(section.suite for section in pages.sections(pages.read())) == sorted(modules)
+    assert sorted(section.suite for section in pages.sections(pages.read())) == sorted(all_suites())
 
 
 def test_a_suite_rewrites_its_table_and_what_follows_from_it(manual, suite):
@@ -85,7 +83,7 @@ def test_a_small_share_of_the_roofline_is_averaged():
 
 
 def test_summarised_rows_count_each_of_their_cases(manual, suite):
-    def summarise(rows):
+    def summarise(_, rows):
         return {
             "three": {"inputs": 3, "slower": 2, "speedup": 1.0, "lowest speedup": rows["x"]["speedup"]},
             "one": {"inputs": 1, "slower": 0, "speedup": 16.0, "lowest speedup": 16.0},
@@ -136,20 +134,18 @@ def test_a_lost_marker_is_refused(manual, capsys):
     assert "lacks its <!-- end -->" in capsys.readouterr().err
 
 
-def test_asv_measures_a_case_once_for_all_its_figures(tmp_path):
-    measured = []
+def test_a_table_from_another_method_is_no_headline(manual):
+    table = tables.of_rows({"a": {"speedup": 123.0}})
+    for method, is_headline in ("equal tries", True), ("unequal tries", False):
+        texts = summaries.derived_files(
+            pages.with_table(pages.read(), "sweep", f"Chip (x, y), 2 cores; {method}", table)
+        )
+        assert ("#one-dense-sweep) | 123×" in texts[pages.README]) == is_headline
+        assert f"`sweep`, measured on Chip (x, y) with {method}." in texts[pages.PERFORMANCE]
+    assert "| 0 of 1 | Chip (x, y), unequal tries |" in texts[pages.PERFORMANCE]
 
-    def measure(label):
-        measured.append(label)
-        return {"ours": 2, "theirs": 6}
 
-    class Suite(Tracked, cases=["a", "b"], measure=measure):
-        track_ours = figure("ours")
-        track_ratio = figure(lambda row: row["theirs"] / row["ours"])
-
-    for label in "ab":
-        for track, expected in (Suite.track_ours, 2), (Suite.track_ratio, 3):
-            suite = Suite()
-            suite.setup(tmp_path, label)
-            assert track(suite, tmp_path, label) == expected
-    assert measured == ["a", "b"]
+def test_a_case_that_loses_on_one_mode_counts_as_lost(manual, suite):
+    suite("mttkrp", {"a": {"speedup": 2.0, "lowest speedup": 0.9}, "b": {"speedup": 2.0, "lowest speedup": 1.5}})
+    command.main(["--write", "mttkrp"])
+    assert "#dense-mttkrp) | 2.00× | **0.90× (slower)** | 1 of 2 |" in pages.read()[pages.README]

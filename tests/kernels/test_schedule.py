@@ -7,8 +7,8 @@ import types
 import numpy as np
 import pytest
 
-from benchmarks.data import shape_of
-from benchmarks.drawn import draw
+from benchmarks.harness.data import shape_of
+from benchmarks.survey.drawn import draw
 from fastcpd.kernels.dense import mode_product, model_blocks, mttkrp
 from fastcpd.kernels.dense.runs import best_fused_run
 from fastcpd.kernels.dense.schedule import schedule

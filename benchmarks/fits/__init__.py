@@ -1,0 +1,1 @@
+"""Whole fits, and single sweeps, of data in memory."""

@@ -1,0 +1,1 @@
+"""What the suites share: data, the peers' solvers, and timing."""

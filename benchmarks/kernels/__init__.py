@@ -1,0 +1,1 @@
+"""The dense kernels, and the kernels for users' Numba code."""

@@ -1,0 +1,1 @@
+"""Every public call, on inputs drawn at random."""
