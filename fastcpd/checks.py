@@ -1,10 +1,10 @@
 """Check and convert what users pass. Code below this point trusts its arguments."""
 
+import functools
 import math
 import mmap
 import numbers
 import operator
-import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +14,7 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FLOATS = FLOAT64, FLOAT32
 LONGEST_MODE = 2**63 - 1
 MOST_DENSE_MODES = 64  # NumPy's limit
-_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+_ALWAYS_FITS = 64 << 20  # bytes, fewer than importing Numba takes. It spares small work the search for the limit
 
 
 def has_masked_entries(value: Any) -> bool:
@@ -242,16 +242,27 @@ def choice(value: Any, name: str, options: tuple[Any, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
 
 
+@functools.cache
+def memory_limit() -> float:
+    """The bytes that this process may use: its container's quota, or else the machine's memory."""
+    import proclimits  # noqa: PLC0415 - it would add a twentieth to the time of a small fit in a new process
+
+    quota = proclimits.get_memory_budget()
+    return quota.limit if quota else proclimits.get_machine_memory_bytes() or math.inf
+
+
 def stays_cached(size: int) -> bool:
     """Whether a file of `size` bytes can be expected to stay in the page cache once it is read."""
-    return size <= _MEMORY / 2
+    return size <= _ALWAYS_FITS or size <= memory_limit() / 2
 
 
 def fits_in_memory(size: int, what: str) -> None:
     """Refuse work of `size` bytes that the machine cannot hold, before it is killed for trying."""
-    if size > _MEMORY:
-        needed = f"{size // 10**9:,}" if size < 10**30 else f"about 10^{math.log10(size) - 9:.0f}"
-        raise ValueError(f"{what} needs {needed} GB, but this machine has {_MEMORY / 1e9:.0f} GB of memory")
+    if size > _ALWAYS_FITS and size > memory_limit():
+        needed = (
+            f"about 10^{math.log10(size) - 9:.0f}" if size >= 10**30 else f"{size // 10**9 or round(size / 1e9, 2):,}"
+        )
+        raise ValueError(f"{what} needs {needed} GB, but this machine has {memory_limit() / 1e9:.4g} GB of memory")
 
 
 def dense_order(order: int, what: str) -> None:

@@ -8,7 +8,7 @@ from fastcpd.algebra.products import khatri_rao, outer
 from fastcpd.algebra.unfolding import unfold
 from fastcpd.constraints import NonNegative
 from fastcpd.fitting.cp import cp
-from fastcpd.runtime.jit import compile_shells
+from fastcpd.runtime.jit import compile_parallel_wrappers
 from fastcpd.tensors.coo import COO
 
 
@@ -34,4 +34,4 @@ def warmup() -> None:
         sparse = COO.from_dense(tensor)
         cp(sparse, 1, tol=0, max_iter=2, progress=False)
         predict(model, [[0, 0, 0]])
-    compile_shells()
+    compile_parallel_wrappers()

@@ -11,6 +11,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Padding decides a test's memory, and how work is cut into blocks and parts."""
+    for item in items:
+        test = getattr(item, "function", None)
+        test = test.hypothesis.inner_test if hasattr(test, "hypothesis") else test
+        names = set(test.__code__.co_names) if test else set()
+        if names & {"peak_bytes", "as_if_large"} or item.path.name in ("test_schedule.py", "test_contractions.py"):
+            item.add_marker("width")
+
+
 @pytest.fixture
 def data_folder():
     if "FASTCPD_DATA" not in os.environ:

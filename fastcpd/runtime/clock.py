@@ -4,47 +4,37 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from numba.core import event
+from fastcpd.runtime.jit import compiler
 
 
-class Stopwatch(event.TimingListener):
+class Stopwatch:
     """Runs from its creation, except while its thread waits for Numba to compile or load a kernel."""
 
     def __init__(self) -> None:
-        super().__init__()
         self._started, self._thread = time.perf_counter(), threading.get_ident()
-        self.compiling = 0.0
+        self._depth, self._paused_at, self.compiling = 0, 0.0, 0.0
 
-    def notify(self, happening: Any) -> None:
+    def _nest(self, change: int) -> None:
         if threading.get_ident() == self._thread:
-            super().notify(happening)
-            if self.done:
-                self.compiling = self.duration
+            now = time.perf_counter()
+            self.compiling += now - self._paused_at if self._depth else 0
+            self._depth, self._paused_at = self._depth + change, now
 
     @property
     def working(self) -> float:
         return time.perf_counter() - self._started - self.compiling
 
 
-def stopwatch() -> contextlib.AbstractContextManager[Stopwatch]:
-    """Time the `with` block."""
-    return event.install_listener("numba:compiler_lock", Stopwatch())
-
-
 @contextlib.contextmanager
-def on_first_compile(announce: Callable[[], None]) -> Iterator[None]:
+def stopwatch() -> Iterator[Stopwatch]:
+    """Time the `with` block."""
+    clock = Stopwatch()
+    with compiler.listen("numba:compiler_lock", clock._nest):
+        yield clock
+
+
+def on_first_compile(announce: Callable[[], None]) -> contextlib.AbstractContextManager[object]:
     """Call `announce` if the `with` block needs a kernel that is not in the cache."""
     pending = [announce]
-
-    class Listener(event.Listener):
-        def on_start(self, _: Any) -> None:
-            if pending:
-                pending.pop()()
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Listener()):
-        yield
+    return compiler.listen("numba:compile", lambda _: pending.pop()() if pending else None)

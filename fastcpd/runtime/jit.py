@@ -1,53 +1,89 @@
-"""Kernels: serial workers under parallel shells."""
+"""The decorators that compile kernels, the functions that they call, and those that users call."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, TypeVar
 
-from numba import intp, njit, prange, types
+from numba import config, intp, prange, types
 from numba.extending import overload
 
 from fastcpd.runtime import threads
-from fastcpd.runtime.cache import enable_cache
-from fastcpd.runtime.linking import OPTIONS, LeanCompiler, by_name, helper, publish
+from fastcpd.runtime.target import OPTIONS
+
+try:
+    from fastcpd.runtime import internals as compiler
+except Exception as error:  # a warning could be turned into an error, so this is logged
+    logging.getLogger("fastcpd").warning("fastcpd cannot cache its kernels with this version of Numba: %r", error)
+    from fastcpd.runtime import plain as compiler  # type: ignore[no-redef]
 
 _Result = TypeVar("_Result")
 
-_kernels: list["Kernel"] = []
+helper = compiler.helper
 inlined = functools.partial(helper, inline=True)
 compact = functools.partial(helper, compact=True)
-_worker: Any = None  # each copy of `_shell` gets its own
+KERNELS: list["Kernel"] = []
+_worker: Any = None  # each copy of `_parallel_wrapper` gets its own
 
 
-def _shell(parts: int, *args: Any) -> None:
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Hold Ctrl-C until the block ends. Inside LLVM's callbacks it would be lost, and leave Numba broken."""
+    handler, received = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
+
+
+def _dispatcher(function: Callable[..., Any], worker: Any = None, **options: Any) -> Any:
+    """Compile `function` on its first call with each signature, after the `worker` if it is a parallel wrapper."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set, but fastcpd's kernels exist only as compiled code; unset it")
+
+    def compile_whole(signature: Any) -> Any:
+        with _interrupts_deferred():
+            if worker:
+                worker.compile((intp, signature[0], *signature[1]))
+            return type(dispatcher).compile(dispatcher, signature)
+
+    if config.DISABLE_JIT:
+        return functools.wraps(function)(refuse)
+    dispatcher = compiler.dispatcher(function, nogil=True, **options)
+    dispatcher.compile = compile_whole
+    return dispatcher
+
+
+def _parallel_wrapper(parts: int, *args: Any) -> None:
     for part in prange(parts):
         _worker(intp(part), parts, *args)
 
 
 class Kernel:
-    """A serial `worker(part, parts, *args)` under an `@njit(parallel=True)` shell.
+    """A serial `worker(part, parts, *args)`, which may not allocate, under an `@njit(parallel=True)` wrapper.
 
-    Call it as `kernel(parts, *args)`. Parts write to places of their own, so the result is
-    the same whether they run side by side or one after another.
+    `kernel(parts, *args)` runs the worker for each `part` from 0 to `parts - 1`. Parts write to places of
+    their own, so the result is the same whether they run side by side or one after another.
     """
 
     def __init__(self, worker: Callable[..., None]) -> None:
-        self.worker = njit(**OPTIONS, nogil=True, _nrt=False, pipeline_class=LeanCompiler)(worker)
-        enable_cache(self.worker)
-        # A closure over the worker would never hit the cache; a global does.
-        shell = FunctionType(_shell.__code__, {**globals(), "_worker": by_name(self.worker)})
-        shell.__qualname__ = f"{worker.__module__}.{worker.__name__}.parallel".replace(".", "_")
-        self.parallel = njit(**OPTIONS, nogil=True, parallel=True)(shell)
-        enable_cache(self.parallel)
-        self._compile_shell, self.parallel.compile = self.parallel.compile, self._compile_both
-        _kernels.append(self)
-
-    def _compile_both(self, signature: tuple[Any, Any]) -> Any:
-        parts, args = signature
-        publish(self.worker, (types.intp, parts, *args))
-        return self._compile_shell(signature)
+        self.worker = _dispatcher(worker, allocates=False)
+        wrapper = FunctionType(_parallel_wrapper.__code__, {**globals(), "_worker": compiler.by_symbol(self.worker)})
+        wrapper.__qualname__ = f"{worker.__module__}.{worker.__name__}.parallel".replace(".", "_")
+        self.parallel = _dispatcher(wrapper, self.worker, allocates=True, parallel=True)
+        KERNELS.append(self)
 
     def __call__(self, parts: int, *args: Any) -> None:
         if parts == 1:
@@ -61,27 +97,30 @@ class Kernel:
         return functools.partial(self.worker, 0, 1, *args) if parts == 1 else functools.partial(self, parts, *args)
 
 
-def compile_shells() -> None:
-    """Compile the parallel shell of every kernel, for the types that its worker has met."""
-    for kernel in _kernels:
+def compile_parallel_wrappers() -> None:
+    """Compile the parallel wrapper of every kernel, for the types that its worker has met."""
+    for kernel in KERNELS:
         for _, parts, *args in list(kernel.worker.signatures):
             kernel.parallel.compile((parts, types.Tuple(args)))
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
     """Compile a function that may allocate, and that users' compiled code may call."""
-    dispatcher = njit(**OPTIONS, nogil=True)(function)
-    enable_cache(dispatcher)
+    dispatcher = _dispatcher(function, allocates=True)
+    # Both are pickled by name, since pickling them by value would take in every function that they call.
+    dispatcher.__reduce_ex__, function.__qualname__ = lambda _: function.__name__, f"{function.__name__}.py_func"
     return dispatcher
 
 
 def jitable(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Let entry points call a plain function. If it has a memo, they go without."""
-    overload(function, jit_options=OPTIONS, strict=False)(lambda *_: inspect.unwrap(function))
+    """Let entry points call a Python function too. They skip any `lru_cache` on it."""
+    overload(function, jit_options=OPTIONS | {"no_cfunc_wrapper": True}, strict=False)(
+        lambda *_: inspect.unwrap(function)
+    )
     return function
 
 
 @helper
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
-    """The range of `count` items that falls to `part`."""
+    """The start and stop of the items, out of `count`, that fall to `part`."""
     return count * part // parts, count * (part + 1) // parts

@@ -6,7 +6,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from fastcpd.runtime.jit import inlined
@@ -65,7 +64,7 @@ def root(_: Any, x: Any) -> Any:
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         kind = ir.FunctionType(args[0].type, [args[0].type])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        return builder.call(builder.module.declare_intrinsic(name, fnty=kind), args)
 
     return x(x), emit
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core import cgutils, imputils
 from numba.extending import intrinsic
 
 from fastcpd.runtime.jit import jitable
@@ -47,10 +46,10 @@ def scratch_of(_: Any, space: Any, part: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         whole, number = context.make_array(space)(context, builder, args[0]), args[1].type
-        width = cgutils.unpack_tuple(builder, whole.shape)[1]
-        row = builder.gep(whole.data, [builder.mul(args[1], width)])
-        start = cgutils.pointer_add(
-            builder, row, builder.and_(builder.neg(builder.ptrtoint(row, number)), number(CACHE_LINE - 1))
+        width = builder.extract_value(whole.shape, 1)
+        row = builder.ptrtoint(builder.gep(whole.data, [builder.mul(args[1], width)]), number)
+        start = builder.inttoptr(
+            builder.add(row, builder.and_(builder.neg(row), number(CACHE_LINE - 1))), whole.data.type
         )
         size, stride = builder.sub(width, number(CACHE_LINE)), number(itemsize)
         share = context.make_array(flat)(context, builder)
@@ -60,8 +59,22 @@ def scratch_of(_: Any, space: Any, part: Any) -> Any:
     return flat(space, types.intp), emit
 
 
+def _borrowed(context: Any, builder: Any, signature: Any, array: Any) -> Any:
+    if context.enable_nrt:
+        context.nrt.incref(builder, signature.return_type, array)
+    return array
+
+
 @intrinsic
 def as_input(_: Any, array: Any) -> Any:
     """`read_only` for compiled code."""
-    signature = array.copy(readonly=True)(array)
-    return signature, lambda context, builder, _, args: imputils.impl_ret_borrowed(context, builder, array, args[0])
+    return array.copy(readonly=True)(array), lambda context, builder, kind, args: _borrowed(
+        context, builder, kind, *args
+    )
+
+
+@intrinsic
+def readable(_: Any, values: Any, axes: Any, buffer: Any) -> Any:
+    """`values` if `axes` is None, else `buffer`, read-only. Their dtypes may differ, so an `if` could not be typed."""
+    signature, chosen = buffer.copy(readonly=True)(values, axes, buffer), 0 if axes == types.none else 2
+    return signature, lambda context, builder, _, args: _borrowed(context, builder, signature, args[chosen])

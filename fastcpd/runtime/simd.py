@@ -8,7 +8,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from fastcpd.runtime.target import VECTOR_BYTES
@@ -37,6 +36,17 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
+def unpack(builder: Any, items: Any) -> list[Any]:
+    """Emit the items of a tuple."""
+    return [builder.extract_value(items, i) for i in range(len(items.type))]
+
+
+def variable(builder: Any, kind: Any) -> Any:
+    """Emit a local variable. LLVM keeps it in registers only if it is made on entry to the function."""
+    with builder.goto_entry_block():
+        return builder.alloca(kind)
+
+
 class Memory:
     """Emits accesses to one array."""
 
@@ -49,7 +59,8 @@ class Memory:
         builder = self._builder
         if config.BOUNDSCHECK:
             for index in (offset, builder.add(offset, offset.type((lanes or 1) - 1))):
-                cgutils.do_boundscheck(self._context, builder, index, self.size)
+                with builder.if_then(builder.icmp_unsigned(">=", index, self.size), likely=False):
+                    self._context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
         address = builder.gep(self._array.data, [offset])
         return builder.bitcast(address, ir.VectorType(address.type.pointee, lanes).as_pointer()) if lanes else address
 
@@ -59,7 +70,7 @@ class Memory:
     def gather(self, offset: Any, stride: Any, lanes: int) -> Any:
         """`load`, of elements `stride` apart."""
         builder = self._builder
-        result = cgutils.alloca_once(builder, ir.VectorType(self._array.data.type.pointee, lanes))
+        result = variable(builder, ir.VectorType(self._array.data.type.pointee, lanes))
         with builder.if_else(builder.icmp_signed("==", stride, stride.type(1))) as (adjacent, apart):
             with adjacent:
                 builder.store(self.load(offset, lanes), result)
@@ -78,7 +89,7 @@ class Memory:
         """A hint only: an offset past the end is harmless."""
         builder, byte = self._builder, ir.IntType(8).as_pointer()
         kind = ir.FunctionType(ir.VoidType(), [byte, _I32, _I32, _I32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         address = builder.bitcast(builder.gep(self._array.data, [offset]), byte)
         builder.call(hint, [address, _I32(0), _I32(3), _I32(1)])
 
@@ -139,7 +150,7 @@ def load_row(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         memory, at = Memory(context, builder, array, args[0]), args[1]
         last = builder.sub(memory.size, at.type(1))
-        result = cgutils.alloca_once(builder, context.get_value_type(vector))
+        result = variable(builder, context.get_value_type(vector))
         fits = builder.icmp_signed("<=", builder.add(at, at.type(vector.lanes)), memory.size)
         with builder.if_else(fits, likely=True) as (whole, clipped):
             with whole:

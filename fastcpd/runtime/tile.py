@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastcpd.runtime.simd import Memory, Vector, broadcast
+from fastcpd.runtime.simd import Memory, Vector, broadcast, unpack, variable
 from fastcpd.runtime.target import CACHE_LINE, KIB, REGISTERS, VECTOR_BYTES
 
 # Rows of a tile that is 1, 2 or 3 vectors wide: as many as leave registers for the operands.
@@ -37,14 +36,21 @@ class _Tile(NamedTuple):
 @contextlib.contextmanager
 def _rolled_loop(builder: Any, count: Any) -> Iterator[Any]:
     """A loop that LLVM may not unroll: the tile already fills the registers, so it would spill."""
-    with cgutils.for_range(builder, count) as loop:
-        yield loop.index
-        body = builder.block
+    before, (test, body, after) = builder.block, (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    index = builder.phi(count.type)
+    index.add_incoming(count.type(0), before)
+    builder.cbranch(builder.icmp_signed("<", index, count), body, after)
+    builder.position_at_end(body)
+    yield index
+    index.add_incoming(builder.add(index, count.type(1), flags=["nsw"]), builder.block)
     module = builder.module
     hint = module.add_metadata(["llvm.loop.unroll.disable"])
     identity = ir.MDValue(module, [], name=str(len(module.metadata)))
     identity.operands = (identity, hint)
-    body.terminator.set_metadata("llvm.loop", identity)
+    builder.branch(test).set_metadata("llvm.loop", identity)
+    builder.position_at_end(after)
 
 
 @intrinsic
@@ -70,19 +76,19 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
             tiles.append(_Tile(width, height, dotted=True, fetches=-(-height * VECTOR_BYTES // CACHE_LINE)))
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        def unpack(kinds: Any, value: Any) -> list[Any]:
+        def operand(kinds: Any, value: Any) -> list[Any]:
             return [
                 Memory(context, builder, kind, item)
                 if isinstance(kind, types.Array)
                 else context.cast(builder, item, kind, types.intp)
-                for kind, item in zip(kinds, cgutils.unpack_tuple(builder, value), strict=True)
+                for kind, item in zip(kinds, unpack(builder, value), strict=True)
             ]
 
-        rows, vectors, depth, *dotted = unpack(shape, args[0])
-        a, a_at, row_stride, depth_stride = unpack(left, args[1])
-        b, b_at, b_stride = unpack(right, args[2])
-        c, c_at, c_stride, add = unpack(out, args[3])
-        future, future_at, lines, cursor, pace = unpack(ahead, args[4])
+        rows, vectors, depth, *dotted = operand(shape, args[0])
+        a, a_at, row_stride, depth_stride = operand(left, args[1])
+        b, b_at, b_stride = operand(right, args[2])
+        c, c_at, c_stride, add = operand(out, args[3])
+        future, future_at, lines, cursor, pace = operand(ahead, args[4])
         number = rows.type
         zero = ir.Constant(context.get_value_type(Vector.of(right[0])), None)
 
@@ -107,7 +113,9 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
                 real = [builder.select(builder.icmp_signed("<", m, rows), m, number(0)) for m in real]
             starts = [step(a_at, m, number(1) if adjacent else row_stride) for m in real]
             a_step, b_step, b_across = (whole, whole, b_stride) if dots else (depth_stride, b_stride, whole)
-            sums = {(m, v): cgutils.alloca_once_value(builder, zero) for m in range(height) for v in range(width)}
+            sums = {(m, v): variable(builder, zero.type) for m in range(height) for v in range(width)}
+            for accumulator in sums.values():
+                builder.store(zero, accumulator)
             with _rolled_loop(builder, depth) as k:
                 place = builder.lshr(step(cursor, k, pace), number(CURSOR_BITS))
                 for more in range(fetches):

@@ -70,7 +70,7 @@ TOO_LARGE = {
 
 @pytest.mark.parametrize("case", TOO_LARGE)
 def test_it_is_refused_with_its_size_before_anything_is_allocated(case, monkeypatch):
-    monkeypatch.setattr(checks, "_MEMORY", 16e9)
+    monkeypatch.setattr(checks, "memory_limit", lambda: 16e9)
     call, words = TOO_LARGE[case]
 
     def refuse():

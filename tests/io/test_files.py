@@ -232,7 +232,8 @@ def test_damaged_arrays_are_refused(tmp_path, kind, mapped):
 
 def test_an_array_larger_than_memory_can_only_be_mapped(tmp_path, monkeypatch):
     fc.write_tensor(tmp_path / "x.npy", np.eye(40))
-    monkeypatch.setattr(checks, "_MEMORY", 10_000)
+    monkeypatch.setattr(checks, "memory_limit", lambda: 10_000)
+    monkeypatch.setattr(checks, "_ALWAYS_FITS", 0)
     np.testing.assert_array_equal(fc.read_tensor(tmp_path / "x.npy", mapped=True), np.eye(40))
     with pytest.raises(ValueError, match="its array needs"):
         fc.read_tensor(tmp_path / "x.npy")

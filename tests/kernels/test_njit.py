@@ -1,6 +1,11 @@
 """The kernels that users' compiled code can call."""
 
+import pickle
+
+import cloudpickle
+import dask.base
 import naive
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -105,3 +110,24 @@ print(rtsys.get_allocation_stats().alloc - rtsys.get_allocation_stats().free)
 """)
     for hits in "01":
         assert python_output(tmp_path / "user.py", NUMBA_NRT_STATS=1).split() == ["True", hits, "0"]
+
+
+@pytest.mark.parametrize("name", kernels.__all__)
+def test_they_are_pickled_by_name(name):
+    kernel = getattr(kernels, name)
+    assert pickle.loads(pickle.dumps(kernel)) is kernel
+    assert len(cloudpickle.dumps(kernel)) < 200
+    assert dask.base.tokenize(kernel) == dask.base.tokenize(kernel)
+
+
+@pytest.mark.process
+def test_a_users_function_goes_to_another_process(tmp_path):
+    gram_matrix = kernels.gram_matrix
+    (tmp_path / "job").write_bytes(cloudpickle.dumps(numba.njit(lambda a: gram_matrix(a).sum())))
+    script = "import pickle, numpy; print(pickle.load(open('job', 'rb'))(numpy.ones((3, 3))))"
+    assert python_output("-c", script, cwd=tmp_path) == "27.0\n"
+
+
+def test_a_layout_has_no_record_for_a_users_cache_to_confuse():
+    layout = kernels.coo_layout(np.zeros((1, 3), int), np.ones(1), (1, 1, 1), 0)
+    assert "Record" not in str(numba.typeof(layout))

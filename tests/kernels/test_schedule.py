@@ -1,6 +1,5 @@
 """Work splits evenly over 16 threads, whatever the shape."""
 
-import itertools
 import math
 import types
 
@@ -49,10 +48,11 @@ def mode_dot(shape, rank):
 
 
 def to_tensor(shape, rank):
-    grid, chunks, *_ = model_blocks._plan(shape, rank, FLOAT64, 8)[-1]
-    grid, chunks = types.SimpleNamespace(**dict(zip(grid.dtype.names, grid.item(), strict=True))), chunks.tolist()
-    blocks = [math.prod(model_blocks.locate.py_func(grid, chunks, i)[1::2]) for i in range(grid.blocks)]
-    yield [sum(blocks[a:b]) for a, b in itertools.pairwise(np.arange(THREADS + 1) * len(blocks) // THREADS)]
+    grids, chunks, *_ = model_blocks._plan(shape, rank, FLOAT64, 8, THREADS)[-1]
+    grids = [types.SimpleNamespace(**dict(zip(grids.dtype.names, grid, strict=True))) for grid in grids.tolist()]
+    assert [0, *(grid.stop for grid in grids)] == [*(grid.first for grid in grids), grids[0].blocks]
+    locate, chunks = model_blocks.locate.py_func, chunks.tolist()
+    yield [sum(math.prod(locate(grid, chunks, i)[1::2]) for i in range(grid.first, grid.stop)) for grid in grids]
 
 
 @pytest.mark.parametrize("kernel", [dense_mttkrp, mode_dot, to_tensor])

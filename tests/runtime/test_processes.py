@@ -1,14 +1,12 @@
-"""Forks, threads, caches and signals: each needs a process of its own."""
+"""Forks, threads, signals and settings: each needs a process of its own."""
 
+import ctypes.util
 import os
-import shutil
+import platform
 import signal
-from pathlib import Path
 
 import pytest
 from support import finish, python_output, start_python
-
-import fastcpd as fc
 
 pytestmark = pytest.mark.process
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -20,13 +18,6 @@ def fit(seed):
     import fastcpd as fc
     tensor = np.random.default_rng(seed).random((90, 80, 70))
     return fc.cp(tensor, 4, constraints=fc.NonNegative(), tol=0, max_iter=10).objective
-"""
-PRODUCT = """
-import sys, numpy as np, fastcpd as fc
-from fastcpd.runtime.clock import on_first_compile
-a = np.arange(1500, dtype=sys.argv[1])
-with on_first_compile(lambda: print("compiled")):
-    assert np.array_equal(fc.outer([a, a]), np.outer(a, a))
 """
 
 
@@ -59,6 +50,36 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert python_output("-c", FITS + script, **layer) == "True\n"
 
 
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+@pytest.mark.parametrize("before", ["import fastcpd", ""])
+def test_a_fork_after_another_library_ran_openmp(before):
+    script = f"""
+import ctypes, os, signal
+{before}
+ctypes.CDLL("libgomp.so.1").GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+if child := os.fork():
+    assert os.waitpid(child, 0)[1] == 0
+else:
+    signal.alarm(200)
+print(fit(0), flush=True)
+"""
+    child, parent = python_output("-c", FITS + script, NUMBA_NUM_THREADS=2).split()
+    assert child == parent
+
+
+@posix
+def test_a_child_that_inherits_no_openmp_keeps_its_threads():
+    script = """
+import os
+from fastcpd.runtime import threads
+if not os.fork():
+    print(threads.run_in_pool(lambda parts: None, threads.thread_count(), ()))
+else:
+    os.wait()
+"""
+    assert python_output("-c", script) == "True\n"
+
+
 def test_fits_from_a_thread_pool(layer):
     script = """
 import concurrent.futures, fastcpd
@@ -66,43 +87,6 @@ with concurrent.futures.ThreadPoolExecutor(4) as pool:
     print(list(pool.map(fit, range(12))) == [fit(seed) for seed in range(12)])
 """
     assert python_output("-c", FITS + script, **layer) == "True\n"
-
-
-def test_several_cold_processes_at_once(tmp_path):
-    def all_at_once():
-        processes = [start_python("-c", PRODUCT, dtype, NUMBA_CACHE_DIR=tmp_path) for dtype in ("f4", "f8") * 2]
-        return [(done.returncode, done.stdout) for done in map(finish, processes)]
-
-    cold = all_at_once()
-    assert {code for code, _ in cold} == {0}
-    assert (0, "compiled\n") in cold
-    assert all_at_once() == [(0, "")] * 4
-
-
-@pytest.fixture
-def copy(tmp_path):
-    """A folder from which a copy of the package is imported."""
-    shutil.copytree(Path(fc.__file__).parent, tmp_path / "fastcpd", ignore=shutil.ignore_patterns("__pycache__"))
-    return tmp_path
-
-
-@posix
-def test_no_writable_cache_folder(copy):
-    for folder in ("kernels", "runtime"):
-        (copy / "fastcpd" / folder / "__pycache__").touch()  # a file stops even root
-    nowhere = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], "/dev/null/nowhere")
-    for _ in range(2):
-        assert python_output("-c", PRODUCT, "f8", cwd=copy, **nowhere) == "compiled\n"
-
-
-def test_editing_a_helper_invalidates_its_callers(copy):
-    def run():
-        return python_output("-c", PRODUCT, "f8", cwd=copy, NUMBA_CACHE_DIR=copy / "cache")
-
-    assert (run(), run()) == ("compiled\n", "")
-    with (copy / "fastcpd" / "runtime" / "simd.py").open("a") as source:
-        source.write("# edited\n")
-    assert run() == "compiled\n"
 
 
 def test_warmup_leaves_nothing_to_compile():
@@ -152,6 +136,59 @@ fc.cp(np.random.default_rng(0).random((90, 80, 70)), 4, tol=0, max_iter=10**9, c
     assert process.stdout.readline() == "running\n"
     process.send_signal(signal.SIGINT)
     assert finish(process).stderr.endswith("KeyboardInterrupt\n")
+
+
+@posix
+@pytest.mark.parametrize("place", ["_object_compiled_hook", "install_registry"])
+def test_ctrl_c_while_compiling_leaves_a_working_process(tmp_path, place):
+    """LLVM calls the first back from C, where an exception is lost. The second sets up Numba, only once."""
+    script = f"""
+import signal, sys, numpy as np, fastcpd as fc
+def interrupt(frame, *_):
+    if frame.f_code.co_name == "{place}":
+        sys.setprofile(None), signal.raise_signal(signal.SIGINT)
+a = np.arange(300.0)
+signal.signal(signal.SIGINT, signal.default_int_handler), sys.setprofile(interrupt)
+try:
+    fc.outer([a, a])
+except KeyboardInterrupt:
+    print(np.array_equal(fc.outer([a, a]), np.outer(a, a)), signal.getsignal(2) is signal.default_int_handler)
+"""
+    done = finish(start_python("-c", script, NUMBA_CACHE_DIR=tmp_path))
+    assert (done.stdout, done.stderr) == ("True True\n", "")
+
+
+@pytest.mark.parametrize("call", ["fc.cp(np.ones((3, 4, 5)), 2)", "fc.kernels.gram_matrix(np.eye(2))", "fc.warmup()"])
+def test_without_a_compiler_the_import_works_and_a_call_names_the_setting(call):
+    done = finish(start_python("-c", f"import numpy as np, fastcpd as fc; print(1); {call}", NUMBA_DISABLE_JIT=1))
+    assert done.stdout == "1\n"
+    assert done.stderr.splitlines()[-1].startswith("RuntimeError: NUMBA_DISABLE_JIT is set")
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="names x86 processors")
+@pytest.mark.parametrize(
+    ("name", "features", "width"),
+    [("x86-64-v3", "", 32), ("x86-64-v4", "", 64), ("generic", "+avx2,+fma", 32), ("znver4", "-avx", 16)],
+)
+def test_the_vector_width_follows_what_a_name_or_feature_implies(name, features, width):
+    script = "from fastcpd.runtime import target; print(target.VECTOR_BYTES)"
+    settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "FASTCPD_VECTOR_BYTES": ""}
+    assert int(python_output("-c", script, **settings)) == width
+
+
+def test_memory_is_checked_without_sysconf_and_against_a_quota():
+    script = """
+import os, types, numpy as np, proclimits, pytest
+vars(os).pop("sysconf", None)
+import fastcpd as fc
+with pytest.raises(ValueError, match="needs 8,000,000 GB"):
+    fc.outer([np.ones(10**5)] * 3)
+proclimits.get_memory_budget = lambda: types.SimpleNamespace(limit=5 * 10**8)
+fc.checks.memory_limit.cache_clear()
+with pytest.raises(ValueError, match="needs 0.8 GB, but this machine has 0.5 GB"):
+    fc.outer([np.ones(10**4)] * 2)
+"""
+    python_output("-c", script)
 
 
 def test_bounds_checks_cover_vector_accesses(tmp_path):

@@ -11,9 +11,9 @@ import numpy as np
 from fastcpd.kernels.dense.narrow import multiply_narrow, narrow_kernel, pack_narrow
 from fastcpd.kernels.dense.panel import multiply_block, pack_kernel, pack_share
 from fastcpd.kernels.dense.schedule import Schedule, panel_size
-from fastcpd.kernels.dense.source import read_runs, readable
+from fastcpd.kernels.dense.source import read_runs
 from fastcpd.runtime.jit import compact, helper
-from fastcpd.runtime.memory import aligned_empty, as_input, read_only
+from fastcpd.runtime.memory import aligned_empty, as_input, read_only, readable
 from fastcpd.runtime.target import lanes
 from fastcpd.runtime.threads import parts_for
 

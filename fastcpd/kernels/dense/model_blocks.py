@@ -5,6 +5,7 @@ trailing ones. Both are formed as they are needed, the panel for a *span* of chu
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,7 @@ _CHUNK, _PANEL = 4 * KIB, 256 * KIB  # a row of a block, and the panel of a span
 _GRID = np.dtype([(name, np.intp) for name in (
     "rank", "rows", "length",  # the matrix
     "block_rows", "row_blocks", "span", "blocks",  # its blocks
+    "first", "stop",  # those of this part
     "panel_at", "rows_at", "spare_at",  # scratch space, after a block of the model
 )])
 # fmt: on
@@ -83,8 +85,8 @@ def _split(shape: tuple[int, ...], rank: int, dtype: np.dtype) -> int:
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(shape: tuple[int, ...], rank: int, dtype: np.dtype, itemsize: int) -> tuple[int, float, int, tuple[Any, ...]]:
-    """The first trailing axis, the cycles, the scratch space, and the kernels' first arguments."""
+def _plan(shape: tuple[int, ...], rank: int, dtype: np.dtype, itemsize: int, parts: int) -> tuple[int, int, Any]:
+    """The first trailing axis, the scratch space, and the kernels' first arguments."""
     split = _split(shape, rank, dtype)
     rows, length = math.prod(shape[:split]), math.prod(shape[split:])
     chunks = column_chunks(padded(length, dtype), dtype.itemsize, min(_CHUNK, _PANEL // rank))
@@ -95,15 +97,19 @@ def _plan(shape: tuple[int, ...], rank: int, dtype: np.dtype, itemsize: int) -> 
     span = 1 if across > down else even_step(across, _PANEL // (widest * rank * dtype.itemsize))
     rows_at = block_rows * widest + span * widest * rank
     spare_at = rows_at + padded(rows_scratch(max(block_rows, widest), rank, dtype), dtype)
-    grid = rank, rows, length, block_rows, down, span, down * across, block_rows * widest, rows_at, spare_at
+    # Spans differ in width, so parts get equal shares of the cells and not of the blocks.
+    edges = np.array([*range(0, across, span), across])
+    cuts = np.interp(np.linspace(0, chunks[-1], parts + 1), np.take(chunks, edges), down * edges).round()
+    blocks, places = (block_rows, down, span, down * across), (block_rows * widest, rows_at, spare_at)
+    grids = [(rank, rows, length, *blocks, *own, *places) for own in itertools.pairwise(cuts)]
     lines, modes = block_lines(block_rows, widest, length, itemsize), (shape[:split], shape[split:])
-    arguments = np.array([grid], _GRID), np.array(chunks), lines, *(mode_table(each, rank) for each in modes)
-    return split, rows * length * (1 + rank / (2 * lanes(dtype))), spare_at + 2 * widest, arguments
+    arguments = np.array(grids, _GRID), np.array(chunks), lines, *(mode_table(each, rank) for each in modes)
+    return split, spare_at + 2 * widest, arguments
 
 
 def block_arguments(factors: Sequence[np.ndarray], itemsize: int, most_parts: float = math.inf) -> tuple[Any, ...]:
     """What a kernel on these blocks takes first: its parts, the grid and its tables, the factors, and scratch space."""
-    dtype = factors[0].dtype
-    split, cycles, scratch, arguments = _plan(tuple(map(len, factors)), factors[0].shape[1], dtype, itemsize)
-    parts = int(min(parts_for(cycles), most_parts))
+    shape, rank, dtype = tuple(map(len, factors)), factors[0].shape[1], factors[0].dtype
+    parts = int(min(parts_for(math.prod(shape) * (1 + rank / (2 * lanes(dtype)))), most_parts))
+    split, scratch, arguments = _plan(shape, rank, dtype, itemsize, parts)
     return parts, *arguments, stack(factors[:split]), stack(factors[split:]), workspace(parts, scratch, dtype)

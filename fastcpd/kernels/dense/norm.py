@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import float64, uintp
 
-from fastcpd.kernels.dense.source import Source, read_runs, readable
+from fastcpd.kernels.dense.source import Source, read_runs
 from fastcpd.runtime.jit import Kernel, inlined, share
-from fastcpd.runtime.memory import scratch_of, workspace
+from fastcpd.runtime.memory import readable, scratch_of, workspace
 from fastcpd.runtime.simd import lanes_of, load_as, splat, total
 from fastcpd.runtime.threads import parts_for
 

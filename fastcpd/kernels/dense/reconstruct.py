@@ -7,7 +7,7 @@ import numpy as np
 from fastcpd.kernels.dense.copying import copy_tile
 from fastcpd.kernels.dense.model_blocks import block_arguments, locate, operands
 from fastcpd.kernels.dense.panel import last_strip, multiply_block
-from fastcpd.runtime.jit import Kernel, share
+from fastcpd.runtime.jit import Kernel
 from fastcpd.runtime.memory import as_input, scratch_of
 from fastcpd.runtime.simd import lanes_of
 
@@ -17,10 +17,9 @@ def _store(
     part: int, parts: int, grids: np.ndarray, chunks: np.ndarray, lines: np.ndarray, lead_modes: np.ndarray,
     trail_modes: np.ndarray, leading: np.ndarray, trailing: np.ndarray, space: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    grid, scratch, held = grids[0], scratch_of(space, part), -1
+    grid, scratch, held = grids[part], scratch_of(space, part), -1
     model, lanes = (grid, chunks, (leading, lead_modes), (trailing, trail_modes)), lanes_of(out)
-    first, stop = share(grid.blocks, part, parts)
-    for number in range(first, stop):
+    for number in range(grid.first, grid.stop):
         row, rows, column, columns, span = block = locate(grid, chunks, number)
         (left, right), held = operands(model, block, held, scratch), span
         following, at = locate(grid, chunks, number + 1), row * grid.length + column

@@ -9,9 +9,9 @@ from numba import float64, uintp
 
 from fastcpd.kernels.dense.model_blocks import block_arguments, locate, operands
 from fastcpd.kernels.dense.panel import multiply_block
-from fastcpd.kernels.dense.source import Source, read_runs, readable
-from fastcpd.runtime.jit import Kernel, helper, inlined, share
-from fastcpd.runtime.memory import scratch_of
+from fastcpd.kernels.dense.source import Source, read_runs
+from fastcpd.runtime.jit import Kernel, helper, inlined
+from fastcpd.runtime.memory import readable, scratch_of
 from fastcpd.runtime.simd import lanes_of, prefetch, total, vector_makers
 from fastcpd.runtime.target import CACHE_LINE
 
@@ -68,11 +68,10 @@ def _compare(
     axes: Any, scale: float, weights: Any, weight_axes: Any, after: Any, totals: np.ndarray,
 ) -> None:  # fmt: skip
     """Sum all that the part finds in `totals[part]` or, given `after`, each slice in a place of its own there."""
-    grid, scratch, held = grids[0], scratch_of(space, part), -1
+    grid, scratch, held = grids[part], scratch_of(space, part), -1
     model = grid, chunks, (leading, lead_modes), (trailing, trail_modes)
-    first, stop = share(grid.blocks, part, parts)
     data, result = readable(values, axes, scratch), 0.0
-    for number in range(first, stop):
+    for number in range(grid.first, grid.stop):
         row, rows, column, stride, span = block = locate(grid, chunks, number)
         (left, right), held = operands(model, block, held, scratch), span
         at, columns = row * grid.length + column, min(stride, grid.length - column)

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types, uintp
-from numba.extending import intrinsic
+from numba import uintp
 from numpy.lib.stride_tricks import as_strided
 
 from fastcpd.runtime.jit import helper
@@ -59,13 +58,6 @@ def merged_axes(array: np.ndarray) -> list[tuple[int, int]]:
             outer = axes.pop()[0] if axes and axes[-1][1] == length * step else 1
             axes.append((outer * length, step))
     return axes or [(1, 1)]
-
-
-@intrinsic
-def readable(_: Any, values: Any, axes: Any, stage: Any) -> Any:
-    """`values` where `axes` is None, else `stage`. Their dtypes may differ, so types decide."""
-    signature = stage.copy(readonly=True)(values, axes, stage)
-    return signature, lambda _, __, ___, args: args[0 if axes == types.none else 2]
 
 
 @helper

@@ -1,19 +1,29 @@
 """The sparse MTTKRP for users' compiled code: the same worker, on one thread."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import intp, uintp
 from numba.extending import overload
 
 from fastcpd.kernels.public.dense import unpadded
-from fastcpd.kernels.sparse.mttkrp import AHEAD, Layout, fill_kernel, mttkrp_kernel, other_modes
+from fastcpd.kernels.sparse.mttkrp import AHEAD, fill_kernel, mttkrp_kernel, other_modes
 from fastcpd.runtime.jit import entry_point
 from fastcpd.runtime.memory import aligned_empty, as_input
 from fastcpd.runtime.target import lanes
 
 _fill_worker, _mttkrp_worker = fill_kernel.worker, mttkrp_kernel.worker
+
+
+class Layout(NamedTuple):
+    """The nonzeros, sorted for one mode. It holds no record, since Numba's cache would confuse those of two orders."""
+
+    starts: np.ndarray  # these three are as in `sparse.mttkrp.Layout`
+    sources: np.ndarray
+    values: np.ndarray
+    lengths: np.ndarray  # of the other modes, the longest first
+    shape: tuple[int, ...]
 
 
 @overload(other_modes, strict=False)
@@ -47,10 +57,10 @@ def coo_layout(coords: np.ndarray, values: np.ndarray, shape: tuple[int, ...], m
     lengths, first_rows = np.empty(len(shape), np.intp), np.zeros(len(shape) + 1, np.intp)
     for other, length in enumerate(shape):
         lengths[other], first_rows[other + 1] = -1 if other == mode else length, first_rows[other] + length
-    longest_first, modes = np.empty(others, np.intp), other_modes(shape[1:])
+    longest_first, sorted_lengths = np.empty(others, np.intp), np.empty(others, np.intp)
     for place in range(others):
         longest_first[place] = other = intp(lengths.argmax())
-        modes[0].rows[place], lengths[other] = lengths[other], -1
+        sorted_lengths[place], lengths[other] = lengths[other], -1
 
     # A counting sort. While it runs, starts[row + 1] is where the row's next entry goes.
     starts = np.zeros(shape[mode] + 2, np.intp)
@@ -66,7 +76,7 @@ def coo_layout(coords: np.ndarray, values: np.ndarray, shape: tuple[int, ...], m
         for place in range(others):
             other = longest_first[place]
             sources[uintp(at * others + place)] = first_rows[other] + intp(coords[n, other])
-    return Layout(as_input(starts[:-1]), as_input(sources), as_input(ordered), modes)
+    return Layout(as_input(starts[:-1]), as_input(sources), as_input(ordered), sorted_lengths, shape)
 
 
 @entry_point
@@ -97,5 +107,8 @@ def coo_mttkrp(layout: Layout, factors: Any) -> np.ndarray:
         first_row += len(factor)
     cuts, out = np.zeros((2, 2), np.intp), np.empty((rows + 1) * edges[-1], dtype)
     cuts[1, 0], cuts[1, 1] = rows, len(layout.values)
-    _mttkrp_worker(0, 1, cuts, layout.starts, layout.sources, layout.values, layout.modes, table, edges, out)
+    modes = other_modes(layout.shape[1:])
+    for place, length in enumerate(layout.lengths):
+        modes[0].rows[place] = length
+    _mttkrp_worker(0, 1, cuts, layout.starts, layout.sources, layout.values, modes, table, edges, out)
     return unpadded(out.reshape(rows + 1, -1)[:rows], rank)

@@ -14,15 +14,16 @@ from fastcpd.kernels.update.symmetric import packed_size
 from fastcpd.runtime.jit import Kernel, helper, inlined
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
 from fastcpd.runtime.simd import prefetch, store, total, vector_makers
-from fastcpd.runtime.target import VECTOR_BYTES
+from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
 from fastcpd.runtime.threads import parts_for
 from fastcpd.runtime.tile import NO_LINES, TILE_ROWS, multiply_tile
 
 # What multiplies b bᵀ: 1; the cell's value; or, with m the model, value / m², and then Σ b value / m follows.
 ONES, VALUES, COUNTS = range(3)
 
-_load, _splat = vector_makers(2)
-_STRIP, _TILE_ROWS = 2 * VECTOR_BYTES // 8, TILE_ROWS[1]
+_VECTORS = min(2, CACHE_LINE // VECTOR_BYTES)  # of a strip; beyond a cache line, low ranks would be mostly padding
+_load, _splat = vector_makers(_VECTORS)
+_STRIP, _TILE_ROWS = _VECTORS * VECTOR_BYTES // 8, TILE_ROWS[_VECTORS - 1]
 _BATCH = 64  # cells that are gathered before they are multiplied
 _FLOAT64 = np.dtype(np.float64)
 
@@ -68,7 +69,7 @@ def _add_outer_products(work: np.ndarray, sizes: Any, sums_at: int, add: bool, l
         for r in range(c, rank, _TILE_ROWS):
             left, right = (as_input(work), weighted_at + r, 1, width), (work, packed_at + c * _BATCH, _STRIP)
             out = work, sums_at + r * width + c, width, add
-            multiply_tile((min(rank - r, _TILE_ROWS), 2, count), left, right, out, (work, 0, lines, 0, 0))
+            multiply_tile((min(rank - r, _TILE_ROWS), _VECTORS, count), left, right, out, (work, 0, lines, 0, 0))
 
 
 @Kernel
