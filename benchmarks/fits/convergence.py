@@ -49,7 +49,8 @@ class Convergence(Suite):
     def measure(self, label):
         case = load(label)
         ours, peers = solvers.ours(case.tensor, case.nonnegative), solvers.recorders(_contenders(case))
-        return race_to_error(ours.fit, peers, map(case.factors, _seeds(5)), SWEEPS, squared_error_on(case.tensor))
+        starts = map(case.factors, _seeds(3 if case.tensor.size >= 10**6 else 5))
+        return race_to_error(ours.fit, peers, starts, SWEEPS, squared_error_on(case.tensor))
 
 
 def _with_missing_entries(label):

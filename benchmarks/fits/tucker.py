@@ -15,7 +15,7 @@ from ..harness.suite import Suite, figure
 from ..harness.timing import TINY
 
 SWEEPS = 2 if TINY else 6
-_LARGEST_FOR_SVD = 10**7  # cells, beyond which TensorLy's SVD start alone takes longer than its whole random fit
+_LARGEST_FOR_SVD = 10**7  # cells, from which TensorLy's SVD start takes too long to run
 
 
 def _problem(label):
@@ -32,7 +32,9 @@ def _problem(label):
     return tensor + 0.1 * tensor.std() * rng.standard_normal(tensor.shape), ranks
 
 
-def _pyttb(tensor, ranks, init):
+def pyttb_recorder(tensor, ranks, init):
+    tensor = pyttb.tensor(np.asfortranarray(tensor), copy=False)
+
     def fit(seed, sweeps):
         np.random.seed(seed)  # noqa: NPY002 - it draws from the global generator
         with contextlib.redirect_stdout(None):
@@ -45,7 +47,7 @@ def _pyttb(tensor, ranks, init):
     return recorder(fit, pyttb.tensor, "ttm", model_in)
 
 
-def _tensorly(tensor, ranks, init):
+def tensorly_recorder(tensor, ranks, init):
     def fit(seed, sweeps):
         return tuple(_tucker.tucker(tensor, ranks, n_iter_max=sweeps, init=init, tol=0, random_state=seed))
 
@@ -61,10 +63,9 @@ class Tucker(Suite):
 
     def measure(self, label):
         tensor, ranks = _problem(label)
-        by_columns = pyttb.tensor(np.asfortranarray(tensor), copy=False)
-        peers = {f"pyttb, {init}": _pyttb(by_columns, ranks, init) for init in ("random", "nvecs")}
+        peers = {f"pyttb, {init}": pyttb_recorder(tensor, ranks, init) for init in ("random", "nvecs")}
         for init in ("random", "svd") if tensor.size < _LARGEST_FOR_SVD else ("random",):
-            peers[f"TensorLy, {init}"] = _tensorly(tensor, ranks, init)
+            peers[f"TensorLy, {init}"] = tensorly_recorder(tensor, ranks, init)
 
         def fit(seed, sweeps):
             return fc.tucker(tensor, ranks, max_iter=sweeps, tol=0, rng=seed, progress=False)

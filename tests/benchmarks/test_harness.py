@@ -10,6 +10,7 @@ import pytest
 import tensorly
 from tensorly.decomposition import _cp
 
+from benchmarks.fits import tucker
 from benchmarks.harness import racing, solvers, timing
 from benchmarks.harness.data import load
 from benchmarks.harness.suite import Suite, figure
@@ -84,6 +85,17 @@ def test_a_recorded_run_has_the_error_after_each_sweep(label):
         plain = peer if case.nonnegative else peers["TensorLy"]  # every plain ALS makes the same iterates
         expected = [np.sum((case.tensor - tensorly.cp_to_tensor(plain.fit(start, n))) ** 2) for n in range(1, 5)]
         assert [point.objective or score(point.model) for point in points] == pytest.approx(expected, 1e-9), name
+
+
+@pytest.mark.parametrize("peer", [tucker.pyttb_recorder, tucker.tensorly_recorder])
+def test_a_recorded_tucker_run_has_the_factors_after_each_sweep(peer):
+    tensor = load("9x8x7 r1").tensor
+    record = peer(tensor, [2, 2, 2], "random")
+    points = record(0, 3)
+    assert len(points) == 3
+    for sweeps, point in enumerate(points, 1):
+        for factor, expected in zip(point.model[1], record(0, sweeps)[-1].model[1], strict=True):
+            np.testing.assert_allclose(factor @ factor.T, expected @ expected.T, atol=1e-9)
 
 
 def test_masked_tensorly_never_takes_its_slow_path(monkeypatch):
