@@ -6,12 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyttb
-from pyttb.pyttb_utils import get_mttkrp_factors, tt_dimscheck
 
 from fastcpd import checks
 from fastcpd.algebra import contractions, unfolding
-from fastcpd.compat.handover import instead_of, is_small, require, require_plain
+from fastcpd.compat.handover import (
+    LEAN,
+    Declined,
+    instead_of,
+    is_small,
+    mttkrp_factors,
+    require,
+    require_mode,
+    require_operands,
+    require_plain,
+)
+from fastcpd.extras import importing
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.threads import serial_kernels
 from fastcpd.solvers.cp.normalize import leading_signs
@@ -20,14 +29,20 @@ from fastcpd.storage.sparse import Sparse
 from fastcpd.storage.sparse_ttm import sparse_product
 from fastcpd.tensors.coo import COO, as_tensor
 
+with importing("pyttb", "1.8.2", "The pyttb adapter"):
+    import pyttb
+    from pyttb.pyttb_utils import get_mttkrp_factors, tt_dimscheck
+
 __all__ = ["accelerate"]
 
-_THREADED_RANK = 32
-_BRIEF = 2 * 10**8  # multiplications: a few milliseconds
+_THREADED_RANK = 32  # from this rank, pyttb's own products wake BLAS's threads
+_BRIEF = 2 * 10**8  # multiplications that take a few milliseconds: too few to wait for a core
+_IN_CACHE = 32  # times `SMALLEST`: up to this size, pyttb's rank-1 MTTKRP is a matrix-vector product in cache
+_DENSE_EIGEN = 1000  # the order of a Gram matrix beyond which pyttb's Lanczos method is quicker than `eigh`
 
 
 def accelerate(tensor: Any) -> Any:
-    """The same tensor, but one that pyttb's `cp_als` and `tucker_als` run on our kernels.
+    """An equal tensor, for which pyttb's `cp_als` and `tucker_als` use our kernels.
 
     Parameters
     ----------
@@ -36,8 +51,7 @@ def accelerate(tensor: Any) -> Any:
     Returns
     -------
     pyttb.tensor or pyttb.sptensor
-        Of a subclass. A dense tensor shares its data with it. A sparse one is checked and sorted
-        into a copy.
+        An instance of a subclass. Dense data is shared. Sparse data is checked, copied and sorted.
 
     Examples
     --------
@@ -54,15 +68,14 @@ def accelerate(tensor: Any) -> Any:
         raise TypeError(f"tensor must be a pyttb.tensor or a pyttb.sptensor, not {type(tensor).__name__}")
     result = AcceleratedSptensor()
     result.subs, result.vals, result.shape = tensor.subs, tensor.vals, tensor.shape
-    if tensor.nnz and tensor.vals.dtype.kind in "fiub":
+    with contextlib.suppress(Declined):  # an empty or complex tensor is left to pyttb
         result._operand()
     return result
 
 
-def _mttkrp(self: Any, U: Any, n: Any) -> np.ndarray:
-    factors = get_mttkrp_factors(U, n, self.ndims)
-    require(n >= 0)
-    return contractions.mttkrp(self._operand(*(factor for i, factor in enumerate(factors) if i != n)), factors, n)
+def _mttkrp(self: Any, factors: Any, mode: Any) -> np.ndarray:
+    factors = mttkrp_factors(self.shape, factors, mode)
+    return contractions.mttkrp(self._operand(*factors), factors, mode)
 
 
 def _innerprod(self: Any, other: Any) -> float:
@@ -71,18 +84,21 @@ def _innerprod(self: Any, other: Any) -> float:
     return float(np.einsum("ir,ir,r->", _mttkrp(self, factors, 0), factors[0], other.weights))
 
 
-def _by_mode(order: int, matrices: Any, dims: Any, exclude_dims: Any) -> dict[int, np.ndarray]:
-    """The matrices that `ttm` is asked to multiply by."""
+def _by_mode(self: Any, matrices: Any, dims: Any, exclude_dims: Any, transpose: bool) -> dict[int, np.ndarray]:
+    """The matrix for each mode that `ttm` is asked to multiply along."""
     if not isinstance(matrices, Sequence):
+        require(isinstance(matrices, np.ndarray) and len(tt_dimscheck(self.ndims, None, dims, exclude_dims)[0]) == 1)
         matrices = [matrices]
-    modes, places = tt_dimscheck(order, len(matrices), dims, exclude_dims)
+    modes, places = tt_dimscheck(self.ndims, len(matrices), dims, exclude_dims)
     chosen = {mode: matrices[place] for mode, place in zip(modes.tolist(), places.tolist(), strict=True)}
-    require(len(chosen) == len(modes) and all(np.ndim(matrix) == 2 for matrix in chosen.values()))
+    self._operand(*chosen.values())
+    require(len(chosen) == len(modes) and all(matrix.ndim == 2 for matrix in chosen.values()))
+    require_operands(self.shape, chosen, transpose)
     return chosen
 
 
 class AcceleratedTensor(pyttb.tensor):
-    """A dense tensor. It keeps nothing between calls, so its data may change."""
+    """A dense tensor. It caches nothing, so its data may change between calls."""
 
     @classmethod
     def holding(cls, data: np.ndarray, shape: tuple[int, ...]) -> "AcceleratedTensor":
@@ -98,36 +114,38 @@ class AcceleratedTensor(pyttb.tensor):
 
     @instead_of(pyttb.tensor.mttkrp)
     def mttkrp(self, U: Any, n: int) -> np.ndarray | None:
-        if is_small(self.data):
+        if is_small(self.data) or self.ndims < 2:
             return None
-        rank = get_mttkrp_factors(U, n, self.ndims)[n - 1].shape[-1]
-        if rank == 1 and is_small(self.data, 32):  # a matrix times a vector, in cache
+        factors = mttkrp_factors(self.shape, get_mttkrp_factors(U, n, self.ndims), n)
+        rank = factors[0].shape[1]
+        if rank == 1 and is_small(self.data, _IN_CACHE):
             return None
-        # At high ranks pyttb's own work leaves BLAS's threads spinning, and a brief kernel would wait for a core.
+        # BLAS's idle threads spin on the cores, so a brief kernel is quicker on the calling thread alone.
         crowded = rank >= _THREADED_RANK and self.data.size * rank < _BRIEF
         with serial_kernels() if crowded else contextlib.nullcontext():
-            return _mttkrp(self, U, n)
+            result = contractions.mttkrp(self._operand(*factors), factors, n)
+        return np.asfortranarray(result, np.float64 if 0 < n < self.ndims - 1 else None)  # as pyttb's is
 
     @instead_of(pyttb.tensor.norm)
     def norm(self) -> float | None:
-        if is_small(self.data, 4):
+        if is_small(self.data, LEAN) or self.ndims < 2 or not np.can_cast(self.data.dtype, np.float64):
             return None
         data = as_tensor(self.data, 2)
         return math.sqrt(storage(data, checks.working_dtype(data)).squared_norm)
 
     @instead_of(pyttb.tensor.ttm)
     def ttm(self, matrix: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:
-        chosen = _by_mode(self.ndims, matrix, dims, exclude_dims)
-        matrices = list(chosen.values())
-        data = contractions.multi_mode_dot(self._operand(*matrices), matrices, list(chosen), transpose)
+        chosen = _by_mode(self, matrix, dims, exclude_dims, transpose)
+        data = contractions.multi_mode_dot(self.data, list(chosen.values()), list(chosen), bool(transpose))
         return self.holding(np.asfortranarray(data), data.shape)
 
     @instead_of(pyttb.tensor.nvecs)
     def nvecs(self, n: int, r: int, flipsign: bool = True) -> np.ndarray:
-        """From the Gram matrix of the unfolding's shorter side, where pyttb always takes that of mode `n`."""
-        require(n >= 0 and self.data.dtype.kind in "fiub")
+        """The r leading left singular vectors of X₍ₙ₎, from its smaller Gram matrix. pyttb always uses X₍ₙ₎X₍ₙ₎ᵀ."""
+        require_mode(n, self.ndims)
+        require(self.data.size and self.data.dtype.kind in "fiub")
         matrix = unfolding.unfold(self.data, n).astype(np.float64, copy=False)
-        require(0 < r <= min(matrix.shape) <= 1000)  # beyond that, pyttb's Lanczos method is quicker
+        require(0 < r <= min(matrix.shape) <= _DENSE_EIGEN)
         with serial_blas:
             if len(matrix) <= matrix.shape[1]:
                 vectors = np.linalg.eigh(matrix @ matrix.T)[1][:, : -r - 1 : -1]
@@ -137,19 +155,22 @@ class AcceleratedTensor(pyttb.tensor):
 
 
 class AcceleratedSptensor(pyttb.sptensor):
-    """A sparse tensor that keeps its sorted layouts. So that they stay true, `subs` and `vals` are read-only."""
+    """A sparse tensor that caches its sorted entries. `subs` and `vals` are read-only, so the cache stays valid."""
 
     subs: np.ndarray
     vals: np.ndarray
-    _sorted: tuple[Any, Any] = None, None  # the COO, and the `vals` that show its values
+    _sorted: tuple[Any, Any] = None, None  # the COO, and the `vals` array that was made from it
 
     def _operand(self, *matrices: Any) -> COO:
         """The entries, sorted again if `subs`, `vals` or `shape` has been replaced."""
-        require(self.nnz)
+        require(self.nnz and self.vals.dtype.kind in "fiub")
         coo, vals = self._sorted
         if coo is None or self.subs is not coo.coords or self.vals is not vals or self.shape != coo.shape:
             coo = COO(self.subs, self.vals.ravel(), self.shape)
-            self.subs, self.vals = coo.coords, coo.values[:, None]
+            vals = coo.values.astype(self.vals.dtype, copy=False)  # integers stay so, unless their sums overflow
+            vals = vals if vals is coo.values or np.array_equal(vals, coo.values) else coo.values
+            vals.setflags(write=False)
+            self.subs, self.vals = coo.coords, vals[:, None]
             self._sorted = coo, self.vals
         require_plain(coo.values, *matrices)
         return coo
@@ -158,8 +179,11 @@ class AcceleratedSptensor(pyttb.sptensor):
         self.subs, self.vals = self.subs.copy(), self.vals.copy()
         super().__setitem__(key, value)
 
-    mttkrp = instead_of(pyttb.sptensor.mttkrp)(_mttkrp)
     innerprod = instead_of(pyttb.sptensor.innerprod)(_innerprod)
+
+    @instead_of(pyttb.sptensor.mttkrp)
+    def mttkrp(self, U: Any, n: int) -> np.ndarray:
+        return np.asfortranarray(_mttkrp(self, get_mttkrp_factors(U, n, self.ndims), n), np.float64)
 
     @instead_of(pyttb.sptensor.norm)
     def norm(self) -> float:
@@ -168,12 +192,11 @@ class AcceleratedSptensor(pyttb.sptensor):
 
     @instead_of(pyttb.sptensor.ttm)
     def ttm(self, matrices: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:
-        """Ours along all modes but one, which is what `tucker_als` asks for."""
-        chosen = _by_mode(self.ndims, matrices, dims, exclude_dims)
-        coo = self._operand(*chosen.values())
+        """The product along all modes but one, which is what `tucker_als` asks for. Others are left to pyttb."""
+        chosen, coo = _by_mode(self, matrices, dims, exclude_dims, transpose), self._operand()
+        require(len(chosen) == self.ndims - 1)
         (mode,) = set(range(self.ndims)) - set(chosen)
         dtype = checks.working_dtype(coo, *chosen.values())
         bases = {other: (matrix if transpose else matrix.T).astype(dtype) for other, matrix in chosen.items()}
-        require(all(len(basis) == self.shape[other] and basis.size for other, basis in bases.items()))
         data = sparse_product(Sparse(coo, dtype), [bases.get(other) for other in range(self.ndims)], mode)
-        return AcceleratedTensor.holding(np.asfortranarray(data), data.shape)
+        return AcceleratedTensor.holding(np.asfortranarray(data, np.float64), data.shape)

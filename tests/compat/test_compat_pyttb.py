@@ -64,6 +64,20 @@ def test_each_method(shape, kind, rank, rng):
         assert tensor.ttm(matrices, exclude_dims=mode, transpose=True).data.flags.f_contiguous
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("mode", range(3))
+def test_results_have_pyttbs_dtype_and_layout(kind, mode):
+    tensor, factors = KINDS[kind](X.astype("f4")), draw_factors(np.random.default_rng(0), X.shape, 2, np.float32)
+    for call in lambda x: x.mttkrp(factors, mode), lambda x: x.ttm(factors, exclude_dims=mode, transpose=True).data:
+        ours, theirs = call(accelerate(tensor)), call(tensor)
+        assert (ours.dtype, ours.strides) == (theirs.dtype, theirs.strides)
+
+
+def test_counts_stay_integers():
+    tensor = accelerate(pyttb.sptensor(np.array([[1, 1], [0, 0]]), np.array([[4], [3]])))
+    assert (tensor.norm(), tensor.vals.dtype.kind, tensor.vals.flags.writeable) == (5, "i", False)
+
+
 @pytest.mark.parametrize("shape", [(6, 5, 4), (40, 3, 2)])
 @pytest.mark.parametrize("count", [1, 4, 6])
 def test_leading_vectors(shape, count):

@@ -25,6 +25,7 @@ from tensorly.contrib.sparse.backend import sparse_context
 from threadpoolctl import threadpool_limits
 
 import fastcpd as fc
+from fastcpd.algebra import contractions
 from fastcpd.compat import handover
 from fastcpd.compat.tensorly import backend, enable, svd
 from fastcpd.kernels.dense.source import Source
@@ -125,9 +126,32 @@ def test_what_kernels_do_not_cover_is_left_to_tensorly(call):
     np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-def test_errors_are_tensorlys():
-    with any_size(), backend(), pytest.raises(ValueError, match="not aligned in mode-0"):
-        tenalg.mode_dot(T, B, 0)
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tenalg.mode_dot(T, B, 0), "not aligned in mode-0"),
+        (lambda: tenalg.multi_mode_dot(T, [A.T, A.T]), "not aligned in mode-1"),
+        (lambda: tenalg.unfolding_dot_khatri_rao(T, (None, [A, A]), 0), r"shapes \(3,4\) and \(3,2\)"),
+        (lambda: tenalg.khatri_rao([A, T]), "must have same number of columns"),
+    ],
+)
+def test_errors_of_arguments_are_tensorlys(call, words):
+    with any_size(), backend(), pytest.raises(ValueError, match=words):
+        call()
+
+
+@pytest.mark.parametrize("fault", [TypeError, ValueError])
+def test_a_fault_of_ours_is_not_hidden(fault):
+    with any_size(), backend(), mock.patch.object(contractions, "mode_dot", side_effect=fault), pytest.raises(fault):
+        tenalg.mode_dot(T, A.T, 0)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (20, 500), (500, 20), (100, 120)])
+def test_the_svd_has_numpys_fields_and_layout(shape):
+    ours, theirs, _ = both(lambda: tl.svd(X.ravel()[: shape[0] * shape[1]].reshape(shape), full_matrices=False))
+    assert type(ours) is type(theirs)
+    assert [part.strides for part in ours] == [part.strides for part in theirs]
+    assert_close(ours.S, theirs.S)
 
 
 def test_a_complex_fit():

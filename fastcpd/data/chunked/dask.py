@@ -15,12 +15,15 @@ from dask.base import get_scheduler
 from dask.core import istask
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
-from dask.task_spec import DataNode, Task, TaskRef
 
 from fastcpd.data.chunked.chunk import Box, Chunk, Memo, Reading
 from fastcpd.data.chunked.grid import Blocks, Cuts, Job, Place, cuts_at, length, share_of
+from fastcpd.extras import importing
 from fastcpd.runtime.threads import serial_kernels
 from fastcpd.tensors.coo import COO, to_pydata
+
+with importing("dask", "2025.1", "Work on a Dask array"):
+    from dask.task_spec import DataNode, Task, TaskRef
 
 _FAN_IN = 16
 
