@@ -16,6 +16,7 @@ from fastcpd.io.lines import CHUNK, LineError, is_number
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 SEPARATORS = {";": "semicolons", ",": "commas", "\t": "tabs", "|": "bars", " ": "spaces"}
 VALUE_NAME = re.compile(r"v|vals?|values?|counts?", re.IGNORECASE)
+_VOTERS = 5  # the last lines of the head choose the separator: they are below any titles, and outvote a footer
 _TEXT = np.dtypes.StringDType()
 # A label may contain # or //, so within a line they start a comment only between spaces.
 _TRAILING_COMMENT = re.compile(r' (#|//) [^"\n]*+$')
@@ -63,10 +64,11 @@ class Head(NamedTuple):
 
     @classmethod
     def of(cls, lines: dict[int, str], names: Sequence[str]) -> "Head":
-        """From the first lines that have content. The table starts at the line that holds `names`, if one does."""
+        """Find the table among a file's first `lines`, by number. If a line holds all of `names`, it starts there."""
+        # Quoted text, comments and lines such as "1 2 3,5" say nothing about the separator.
         bare = [re.sub(r'"[^"]*+"|\s(#|//) .*', "_", line) for line in lines.values()]
         bare = ["" if _SPACED_NUMBERS.match(line) else line.strip() for line in bare]
-        last = bare[-5:]  # so few that they are below the titles, and so many that a footer is outvoted
+        last = bare[-_VOTERS:]
         common = [mark for mark in list(SEPARATORS)[:-1] if 2 * sum(mark in line for line in last) > len(last)]
         if "\t" in common and not any(",\t" in line or ";\t" in line for line in last):
             common.insert(0, "\t")
@@ -74,9 +76,12 @@ class Head(NamedTuple):
         rows = [[cell.strip() for cell in next(_reader([line], separator))] for line in lines.values()]
         width = statistics.mode(len(_trimmed(row)) for row in reversed(rows))
 
+        # R writes no name above its row names, which never repeat.
+        firsts = [row[0] for row in rows if len(row) == width > 0]
+        fewest = width - (width > 2 and (separator != " " or len(set(firsts)) == len(firsts)))
+
         def is_title(row: list[str]) -> bool:
-            # R writes one name fewer than it writes columns.
-            fits = len(row) >= max(width - 1, min(width, 2)) and (separator != " " or len(row) <= width)
+            fits = len(row) >= fewest and (separator != " " or len(row) <= width)
             return not (fits or not row or is_number(row[0]) or 2 * sum(map(is_number, row)) >= len(row))
 
         starts = [place for place, row in enumerate(rows) if not is_title(_trimmed(row))]

@@ -12,7 +12,7 @@ from typing import IO, Any, TextIO
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.io.delimited import Head, check_points
+from fastcpd.io.delimited import Head, check_points, is_text
 from fastcpd.io.lines import LineError, Lines, content_of, fields, is_number
 from fastcpd.io.numpy_reader import NPY_MAGIC, NPZ_MAGIC, Archive, map_npy, read_npy
 from fastcpd.io.paths import checked_path, replacing
@@ -61,7 +61,8 @@ def _read_text(text: TextIO, options: Options) -> tuple[Tensor, str]:
             break
     head = Head.of(first_lines, options.modes if isinstance(options.modes, list) else [])
     is_spaced = head.separator == " " or (head.separator == "\t" and options.is_tns)
-    is_table = head.has_names or first_lines[head.start].startswith('"')  # R quotes the numbers of its rows
+    has_words = head.has_names and any(map(is_text, head.rows[0]))
+    is_table = has_words or first_lines[head.start].startswith('"')  # R quotes the numbers of its rows
     if is_spaced and not is_table and (options.modes, options.values) == (None, None) and options.decimal != ",":
         return read_frostt(Lines(text, head.start), options)
     options.refuse("a table", "order")
@@ -198,7 +199,7 @@ def _tensor_or_cp_model(tensor: Any) -> Tensor:
 
 
 def write_tensor(path: str | os.PathLike[str], tensor: Any) -> None:
-    """Write a dense tensor, a sparse tensor or a CP model. A failed write leaves an old file whole.
+    """Write a dense tensor, a sparse tensor or a CP model. If writing fails, an existing file is left intact.
 
     Parameters
     ----------

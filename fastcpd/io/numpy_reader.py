@@ -1,4 +1,4 @@
-"""Read `.npy` and `.npz` files. NumPy's own readers allocate whatever a header asks for."""
+"""Read `.npy` and `.npz` files. Sizes are checked first, since NumPy allocates whatever a header asks for."""
 
 import math
 import sys
@@ -14,7 +14,7 @@ from fastcpd import checks
 from fastcpd.io.reading import DEFLATE_RATIO, DamageError
 
 NPY_MAGIC, NPZ_MAGIC = npy.MAGIC_PREFIX, b"PK\x03\x04"
-# NumPy parses a header as Python, whose parser runs out of stack in two ways.
+# NumPy parses a header as Python source, so deep nesting raises RecursionError or MemoryError.
 _BAD_HEADER = (
     *(SyntaxError, tokenize.TokenError, RecursionError, MemoryError),
     *(ValueError, TypeError, LookupError, ArithmeticError),
@@ -22,7 +22,7 @@ _BAD_HEADER = (
 
 
 def check_items(array: np.ndarray) -> np.ndarray:
-    """Refuse raw bytes that are no values of their dtype: NumPy would crash on them later."""
+    """Refuse text or times whose bytes are invalid for their dtype, since NumPy would crash on them later."""
     for name in array.dtype.names or ():
         check_items(array[name])
     if array.dtype.kind == "U":
@@ -37,7 +37,7 @@ def check_items(array: np.ndarray) -> np.ndarray:
 
 
 def _promised_bytes(file: IO[bytes], most_bytes: int) -> int:
-    """Read the header, and return the size of the whole file by its word."""
+    """Read the header, and return the size of file that it implies."""
     try:
         # Version 3 differs from 2 only in the encoding of fields' names.
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -55,7 +55,7 @@ def _promised_bytes(file: IO[bytes], most_bytes: int) -> int:
 
 
 def _check_ended(file: IO[bytes]) -> None:
-    """This also makes gzip and zip compare their checksums."""
+    """Refuse data after the array. Reading to the end also makes gzip and zip verify their checksums."""
     if file.read(1):
         raise ValueError("it goes on past the array that its header promises")
 

@@ -1,4 +1,4 @@
-"""The names of files, and writing that cannot spoil an old file."""
+"""Check paths, and write files atomically, so that a failed write leaves the old file intact."""
 
 import contextlib
 import os
@@ -10,14 +10,14 @@ from typing import Any, BinaryIO
 
 
 def checked_path(path: Any) -> Path:
-    """Refuse anything but a name: `open` would take a number for a descriptor."""
+    """`path` as a `Path`. A number is refused, since `open` would take it for a file descriptor."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a path, not {type(path).__name__}")
     return Path(path)
 
 
 def writable_target(path: Path) -> Path:
-    """The file that `path` leads to, which may be written."""
+    """The file that `path` resolves to, after checking that it may be written."""
     target = path.resolve()
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise PermissionError(f"{path} is not a file that may be written")
@@ -28,7 +28,7 @@ def writable_target(path: Path) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` only once it is whole."""
+    """A temporary file that replaces `path` once it is complete."""
     target = writable_target(path)
     draft = target.with_name(f".fastcpd-{secrets.token_hex(8)}.tmp")
     try:

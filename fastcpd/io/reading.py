@@ -11,11 +11,11 @@ from typing import IO, Any
 
 from fastcpd.io.paths import checked_path
 
-DEFLATE_RATIO = 1032  # the most by which gzip and zip can shrink data
+DEFLATE_RATIO = 1032  # the highest compression ratio that gzip and zip can reach
 
 
 class DamageError(ValueError):
-    """The file was cut or garbled."""
+    """The file is truncated or corrupt."""
 
     def __init__(self, cause: object) -> None:
         super().__init__(f"it is truncated, or is damaged: {cause}")

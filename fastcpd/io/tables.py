@@ -19,7 +19,7 @@ _INDEX_NAME = re.compile(r"[i-m]|(i|ind|idx|index|sub|mode|dim|axis)[ _]?\d+|col
 _ROW_NAME = re.compile(r"|Unnamed: [\d.]+|(?i:id|index|row[ _.]?(id|names?|number))|level_0|X(\.1)?|\.\.\.1|_c0")
 _CODE = re.compile(r"0\d|\d{19}")  # digits that a number would not keep: leading zeros, or more than int64 holds
 _TOTALS = "total", "totals", "grand total"
-_CHANCE = 2  # up to so many numbers are too often in sequence by chance for that to mean anything
+_CHANCE = 2  # so few numbers are often consecutive, or evenly spaced, by chance
 
 
 def _names_indices(table: Table, place: int) -> bool:
@@ -38,7 +38,7 @@ def _may_number_rows(table: Table, place: int) -> bool:
     cells = table.columns[place]
     if _ROW_NAME.fullmatch(table.names[place]):
         return True
-    if _names_indices(table, place) or len(cells) == 1:
+    if _names_indices(table, place):
         return False
     return _counts_rows(cells) or (place == 0 and len(set(cells.tolist())) == len(cells))
 
@@ -94,6 +94,7 @@ def _labels(table: Table, place: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _entries(table: Table, options: Options) -> tuple[COO, str]:
+    """The sparse tensor to which each row adds one entry, and how the columns were used."""
     if isinstance(options.values, list):
         raise ValueError("values must be the name of one column, unless modes is 'matrix'")
     value = None if options.values is None else table.place(options.values)
@@ -144,6 +145,7 @@ def _is_axis(table: Table) -> bool:
 
 
 def _matrix(table: Table, options: Options, start: int) -> tuple[np.ndarray, str]:
+    """The table's numbers, without the names of its rows and columns, and what was left out."""
     places, first = list(range(len(table.names))), table.columns[0]
     if inner := [number for number in table.empty_rows if table.lines[0] < number < table.lines[-1]]:
         raise LineError(inner[0], "this row is empty; remove it, or write NA in its cells")

@@ -8,7 +8,7 @@ from fastcpd.models import CPModel
 from fastcpd.tensors.boxes import slabs
 from fastcpd.tensors.coo import COO
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 16  # rows formatted at a time, which keeps the text in memory to a few MB
 
 
 def _line(numbers: Sequence[object]) -> str:
@@ -20,13 +20,13 @@ def _header(kind: str, shape: Sequence[int]) -> str:
 
 
 def _rows(columns: Sequence[np.ndarray]) -> str:
-    """`repr` is the shortest text that reads back as the same float."""
+    """A line for each row. Numbers are written by `repr`, the shortest text that reads back as the same float."""
     row = " ".join(["%r"] * len(columns)) + "\n"
     return "".join(map(row.__mod__, zip(*(column.tolist() for column in columns), strict=True)))
 
 
 def as_text(tensor: COO | CPModel | np.ndarray) -> Iterator[str]:
-    """The file, a piece at a time."""
+    """The text of the file, in pieces."""
     if isinstance(tensor, COO):
         yield _header("sptensor indices-start-at-one", tensor.shape) + _line([tensor.nnz])
         for start in range(0, tensor.nnz, _CHUNK):

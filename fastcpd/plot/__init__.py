@@ -1,4 +1,4 @@
-"""Matplotlib figures of fits and their diagnostics. None is shown: that is left to the caller."""
+"""Matplotlib figures of fits and their diagnostics. Each function returns its figure and does not show it."""
 
 from fastcpd.plot.diagnostics import convergence, outliers, rank_scan
 from fastcpd.plot.factors import components

@@ -1,4 +1,4 @@
-"""What all figures share: their frame, and labels as plain text."""
+"""What all figures share: a grid of axes, and labels as plain text."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from fastcpd.extras import optional
 
 # Matplotlib would otherwise read "$a$" as mathematics, or hand the text to TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-_LONGEST = 28
+_LONGEST = 28  # characters of a label that fit beside a panel
 
 
 def grid(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Any, np.ndarray]:
@@ -26,7 +26,7 @@ def whole_ticks(axis: Any) -> None:
 
 
 def text(label: Any, longest: int = _LONGEST) -> str:
-    """One short line. A long label keeps both its ends, since either may tell it from the others."""
+    """A label as one short line. A long one is cut in the middle, since labels often differ only at one end."""
     if isinstance(label, np.datetime64):
         label = np.datetime_as_string(label, unit="auto")
     line = "".join(letter if letter.isprintable() else " " for letter in str(label))

@@ -1,4 +1,4 @@
-"""Figures that tell how far to trust a fit."""
+"""Diagnostic figures: convergence, the choice of rank, and outliers."""
 
 from typing import Any
 
@@ -11,17 +11,23 @@ from fastcpd.analysis.rank.scan import RankScan
 from fastcpd.fitting.results import Result, any_fit
 from fastcpd.plot.canvas import PLAIN, grid, text, whole_ticks
 
-_LINE = 0.05  # the height of a line of text, as a share of the axes
+_LINE = 0.05  # the height of a line of text, as a fraction of the axes' height
+_WIDE = 10  # values that span more than this factor get a logarithmic axis
+_HIGH = 2  # times the mean: the usual limit for a high leverage, used for residuals too
+_MOST_VECTOR_POINTS = 2000  # more points are rasterised, which keeps a PDF or SVG file small
+_MARGIN = 0.07  # around the points, as a fraction of their range
+_NAME_WIDTH = 0.4  # of a point's name, as a fraction of the axes' width; closer names need separate lines
+_RIGHT_EDGE = 0.7  # beyond this fraction of the width, a name goes to the left of its point
 _GUIDE: dict[str, Any] = {"color": "0.6", "linestyle": ":", "linewidth": 1, "zorder": 0}
 
 
 def _log_if_wide(axes: Any, values: np.ndarray) -> None:
-    if values.size and 0 < 10 * values.min() < values.max():
+    if values.size and 0 < _WIDE * values.min() < values.max():
         axes.set_yscale("log")
 
 
 def convergence(fit: Result) -> Any:
-    """A figure of each start's objective after each sweep, and of how far that is above the best one.
+    """Plot the objective against the sweep for each start, and its excess over the best final objective.
 
     Parameters
     ----------
@@ -53,7 +59,7 @@ def convergence(fit: Result) -> Any:
 
 
 def rank_scan(scan: RankScan) -> Any:
-    """A figure of the table of `select_rank`, with the recommended rank marked and the rule's limits dotted.
+    """Plot the table of `select_rank`. The recommended rank is shaded, and dotted lines mark the thresholds.
 
     Parameters
     ----------
@@ -94,7 +100,7 @@ def rank_scan(scan: RankScan) -> Any:
 
 
 def _free_line(height: float, taken: list[float]) -> int:
-    """How many lines up the nearest one is that lies inside the axes and has no name yet, or 0 if none is left."""
+    """The offset, in lines of text, from `height` to the nearest free line inside the axes, or 0 if all are taken."""
     for line in sorted(range(-round(1 / _LINE), round(1 / _LINE)), key=abs):
         y = height + line * _LINE
         if _LINE / 2 < y < 1 - _LINE / 2 and all(abs(y - other) > 0.9 * _LINE for other in taken):
@@ -103,7 +109,7 @@ def _free_line(height: float, taken: list[float]) -> int:
 
 
 def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = None, top: int = 6) -> Any:
-    """A figure of each slice's residual against its leverage. Dotted lines mark twice each mean.
+    """Plot each slice's residual against its leverage. Dotted lines mark twice the mean of each.
 
     Parameters
     ----------
@@ -112,7 +118,7 @@ def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = N
     tensor, mode, observed
         With a fit, as in `fastcpd.outliers`.
     top : int
-        How many of the slices that stand out most are named.
+        How many of the most unusual slices to label.
 
     Returns
     -------
@@ -129,17 +135,17 @@ def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = N
         raise ValueError("the residuals are too large to draw; rescale the tensor")
     figure, ((axes,),) = grid(1, 1, (6.4, 4.4))
     means = (points / len(points)).sum(axis=0)
-    guides = min(2 * means[0], 1), 2 * means[1]
-    axes.scatter(*points.T, s=18, alpha=0.7, linewidths=0, rasterized=len(points) > 2000)
+    guides = min(_HIGH * means[0], 1), _HIGH * means[1]
+    axes.scatter(*points.T, s=18, alpha=0.7, linewidths=0, rasterized=len(points) > _MOST_VECTOR_POINTS)
     axes.axvline(guides[0], **_GUIDE)
     axes.axhline(guides[1], **_GUIDE)
     right, highest = (reach or 1 for reach in np.maximum(points.max(axis=0), guides))
-    axes.set(xlim=(-0.07 * right, 1.07 * right), ylim=(-0.07 * highest, 1.07 * highest))
+    axes.set(xlim=(-_MARGIN * right, (1 + _MARGIN) * right), ylim=(-_MARGIN * highest, (1 + _MARGIN) * highest))
     named: list[np.ndarray] = []
     for row in np.argsort(-(points / np.where(means > 0, means, 1)).max(axis=1), kind="stable")[:top]:
         place = axes.transLimits.transform(points[row])
-        side = -1 if place[0] > 0.7 else 1
-        line = _free_line(place[1], [other[1] for other in named if abs(other[0] - place[0]) < 0.4])
+        side = -1 if place[0] > _RIGHT_EDGE else 1
+        line = _free_line(place[1], [other[1] for other in named if abs(other[0] - place[0]) < _NAME_WIDTH])
         at = place + np.array([side * (0.05 if line else 0.02), line * _LINE])
         axes.annotate(
             text(found.labels[row]),

@@ -14,18 +14,19 @@ from fastcpd.models import CPModel, as_model
 from fastcpd.plot.canvas import PLAIN, grid, text
 from fastcpd.tensors.labels import is_blank, unnamed
 
-_MARKED = 30  # points up to which a line shows each
-_USUAL_ROWS, _MOST_ROWS = 20, 500
+_MARKED = 30  # a line of up to this many points has a marker on each; more would run together
+_USUAL_ROWS = 20  # components drawn by default, which keeps the figure quick to draw and to read
+_MOST_ROWS = 500  # a taller figure takes too long, and too much memory, to draw
 _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 def _placed(labels: np.ndarray) -> np.ndarray:
-    """Which labels have a place on a scale."""
+    """Which labels are not missing, and so have a position on an axis."""
     return ~np.array(list(map(is_blank, labels))) if labels.dtype == object else labels == labels
 
 
 def _as_scale(labels: np.ndarray) -> np.ndarray | None:
-    """The numbers or times to draw a line over, blank ones left out, or None for categories."""
+    """The labels as positions on the x axis, without missing ones, or None if they are categories."""
     if not len(labels := labels[_placed(labels)]):
         return None
     if labels.dtype == object:
@@ -39,7 +40,7 @@ def _as_scale(labels: np.ndarray) -> np.ndarray | None:
 
 
 def _in_time_units(spans: np.ndarray) -> tuple[np.ndarray, str]:
-    """Durations in the longest unit of which they reach two."""
+    """Durations as numbers, and their unit: the longest one in which the largest duration is at least 2."""
     seconds = spans / np.timedelta64(1, "s")
     unit = next((unit for unit, length in _SECONDS.items() if np.abs(seconds).max() >= 2 * length), "seconds")
     return seconds / _SECONDS[unit], unit
@@ -54,7 +55,7 @@ def _line(axes: Any, scale: np.ndarray, column: np.ndarray, colour: str) -> None
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
     else:
         axes.locator_params("x", nbins=4, integer=scale.dtype.kind in "iu")
-    axes.update_datalim([(axes.dataLim.x0, 0)], updatex=False)  # a nearly constant column must look so
+    axes.update_datalim([(axes.dataLim.x0, 0)], updatex=False)  # include 0, so a nearly constant column looks flat
     axes.autoscale_view()
 
 
@@ -98,9 +99,9 @@ def _chosen(components: Any, rank: int) -> list[int]:
 def components(
     fit: Any, *, components: Sequence[int] | None = None, bars: Sequence[Any] | None = None, top: int = 15
 ) -> Any:
-    """A figure with a row for each component, and a column for each mode.
+    """Plot the factors' columns, with a row of panels for each component and a column for each mode.
 
-    Numbers and times are drawn as lines, and categories as bars.
+    A mode whose labels are numbers or times is drawn as a line, and any other as bars.
 
     Parameters
     ----------
@@ -108,9 +109,9 @@ def components(
     components : sequence of int, optional
         Which to draw. By default the first 20.
     bars : sequence of int or name, optional
-        Modes whose numbers are categories, such as identifiers.
+        Modes to draw as bars although their labels are numbers, such as identifiers.
     top : int
-        The most bars in a panel. Of more categories, those of the largest magnitude are drawn.
+        The most bars in a panel. If there are more labels, the entries of largest magnitude are drawn.
 
     Returns
     -------

@@ -31,7 +31,7 @@ def _numbers(column: Any) -> np.ndarray:
 
 
 def summands(coords: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each row's value, with 0 for a NaN whose cell has a known row too. Summed, a cell is NaN only if all rows are."""
+    """The rows' values, ready to be summed by cell: a NaN becomes 0 if another row of its cell has a value."""
     missing = np.isnan(values)
     if not missing.any():
         return values

@@ -72,6 +72,11 @@ def test_spellings_of_a_model(read, spelling):
     assert [array.tolist() for array in (weights, *factors)] == [[3, 4], [[1, 2], [3, 4]], [[5, 6]]]
 
 
+@pytest.mark.parametrize("text", ["My tensor\n1 1 5\n1 2 7\n", "\t1\t\t1\t5\n\t1\t\t2\t7\n", "1 1\t5#a,b\n1 2\t7#c,d"])
+def test_entries_that_are_no_table(read, text):
+    assert read(text).to_dense().tolist() == [[5, 7]]
+
+
 def test_a_point_in_a_tensor_format_is_a_decimal_point(read):
     for header in "", "sptensor\n1\n2\n2\n":
         assert read(header + "1\t1.200\n2\t3.400\n").values.tolist() == [1.2, 3.4]
