@@ -80,6 +80,7 @@ def test_bad_input_gets_one_line(content, arguments, words, tmp_path, capsys):
     with pytest.raises(SystemExit) as stopped:
         main([str(path), *arguments.split()])
     out, err = capsys.readouterr()
+    err = re.sub("^compiling kernels.*\n", "", err)  # with a cold cache
     assert (stopped.value.code, out, err.count("\n")) == (2, "", 1)
     assert words in err
 
