@@ -4,15 +4,17 @@ import functools
 import math
 import mmap
 import numbers
-import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fastcpd.kernels.entries import all_within
+
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FLOATS = FLOAT64, FLOAT32
 LONGEST_MODE = 2**63 - 1
+_MANY_INDICES = 1 << 16  # below this, checking them a column at a time is too quick to repay a kernel
 MOST_DENSE_MODES = 64  # NumPy's limit
 _ALWAYS_FITS = 64 << 20  # bytes, fewer than importing Numba takes. It spares small work the search for the limit
 
@@ -171,17 +173,10 @@ def shape(value: Any, least: int) -> tuple[int, ...]:
     return lengths
 
 
-def _all_within(coords: np.ndarray, lengths: Sequence[int], base: int) -> bool:
-    """For C-ordered integers. NumPy reduces short rows slowly, so many are joined first."""
-    whole = len(coords) - len(coords) % 256
-    rest = np.vstack([coords[:whole].reshape(-1, 256, len(lengths)).max(axis=0), coords[whole:]]) if whole else coords
-    highest = np.maximum.reduce(rest).tolist()
-    return np.minimum.reduce(coords, None) >= base and all(map(operator.lt, [i - base for i in highest], lengths))
-
-
 def first_bad_row(coords: np.ndarray, lengths: Sequence[int], base: int = 0) -> int | None:
     """The first row of numbers that is not an index into a shape, counting from `base`."""
-    if coords.size and coords.dtype.kind != "f" and coords.flags.c_contiguous and _all_within(coords, lengths, base):
+    integers = coords.dtype.kind != "f" and coords.dtype.isnative and coords.flags.aligned and coords.flags.c_contiguous
+    if integers and not base and coords.size >= _MANY_INDICES and all_within(coords, tuple(lengths)):
         return None
     bad = np.zeros(len(coords), bool)
     for column, length in zip(coords.T, lengths, strict=True):

@@ -3,8 +3,6 @@
 The functions exported here can be called from a user's own `@njit` code, inside `prange` too.
 """
 
-from fastcpd.kernels.public.dense import dense_mttkrp, khatri_rao
-from fastcpd.kernels.public.factors import gram_matrix, hals_update
-from fastcpd.kernels.public.sparse import coo_layout, coo_mttkrp
+from fastcpd.kernels.public import coo_layout, coo_mttkrp, dense_mttkrp, gram_matrix, hals_update, khatri_rao
 
 __all__ = ["coo_layout", "coo_mttkrp", "dense_mttkrp", "gram_matrix", "hals_update", "khatri_rao"]

@@ -19,6 +19,7 @@ _PADDING = np.zeros(VECTOR_BYTES // 4, np.float32)
 
 @Kernel
 def _count_outside(part: int, parts: int, limits: np.ndarray, coords: np.ndarray, counts: np.ndarray) -> None:
+    """`counts[part]` = how many of the flat `coords` are negative or reach their entry of the cyclic `limits`."""
     first, stop = share((len(coords) + len(limits) - 1) // len(limits), part, parts)
     count = 0
     for start in range(first * len(limits), stop * len(limits), len(limits)):
@@ -31,7 +32,10 @@ def _count_outside(part: int, parts: int, limits: np.ndarray, coords: np.ndarray
 def _cp_entries(
     part: int, parts: int, stacked: np.ndarray, modes: np.ndarray, rank: int, coords: np.ndarray, out: np.ndarray
 ) -> None:
-    """`stacked` ends with the weights and some padding, so that a vector may run past the end of any row."""
+    """out[e] = Σᵣ λᵣ Πₙ Aₙ[coords[e, n], r], for flat `coords`.
+
+    `stacked` holds the factors as `modes` says, then λ, then padding, so that a vector may run past any row's end.
+    """
     first, stop = share(len(out), part, parts)
     order, weights = len(modes), modes[-1, 1] + modes[-1, 0] * rank
     for entry in range(first, stop):
@@ -51,6 +55,7 @@ def _tucker_entries(
     part: int, parts: int, stacked: np.ndarray, starts: np.ndarray, ranks: np.ndarray, core: np.ndarray,
     coords: np.ndarray, out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
+    """out[e] = core ×ₙ Aₙ[coords[e, n]] over all n. Aₙ is at `stacked[starts[n]]`, with `ranks[n]` columns."""
     rest = scratch_of(space, part)
     first, stop = share(len(out), part, parts)
     for entry in range(first, stop):
@@ -69,12 +74,12 @@ def _tucker_entries(
 
 @functools.lru_cache(maxsize=16)
 def _limits(shape: tuple[int, ...]) -> np.ndarray:
-    """Repeated, so that vectors can compare them."""
+    """The shape, repeated often enough for the comparisons to fill vectors."""
     return np.array(shape * 64, np.uintp)
 
 
 def all_within(coords: np.ndarray, shape: tuple[int, ...]) -> bool:
-    """Whether each row of `coords`, of dtype intp, is an index into `shape`."""
+    """Whether each row of the integer `coords` is an index into `shape`."""
     counts = np.empty(parts_for(coords.size), np.intp)
     _count_outside(len(counts), _limits(shape), read_only(coords), counts)
     return not any(counts.tolist())

@@ -17,6 +17,8 @@ from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.target import lanes
 from fastcpd.runtime.threads import parts_for
 
+_SHORT_FIBRE, _MANY = 512, 512  # elements, and fibres; starting one costs as much as a hundred elements
+
 
 def stack(factors: Sequence[np.ndarray]) -> np.ndarray:
     """Factors of one dtype and rank, end to end. A single one is not copied."""
@@ -60,7 +62,7 @@ def fibre_weights(stacked: np.ndarray, modes: np.ndarray, rank: int, fibre: int,
 def khatri_rao_rows(
     stacked: np.ndarray, modes: np.ndarray, rank: int, row: int, stop: int, out: np.ndarray, at: int
 ) -> None:
-    """Write the rows from `row` to `stop` into `out[at:]`. It needs the room that `rows_scratch` gives."""
+    """Write the rows from `row` to `stop` into `out[at:]`. It needs `rows_scratch` elements there."""
     step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
     weights_at = at + (stop - row) * rank + step
     span = rank * max(1, step // rank)  # short rows share a vector
@@ -82,7 +84,7 @@ def khatri_rao_rows(
 
 @jitable
 def rows_scratch(rows: int, rank: int, dtype: np.dtype) -> int:
-    """The room that `khatri_rao_rows` needs."""
+    """The elements that `khatri_rao_rows` writes for that many rows."""
     return (rows + 1) * rank + 2 * lanes(dtype)
 
 
@@ -91,9 +93,9 @@ def _khatri_rao(
     part: int, parts: int, stacked: np.ndarray, modes: np.ndarray, rank: int, last_rows: int,
     out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
+    """Fill the flat `out` with the product of `stacked`. A part makes its `last_rows` in `space`, as they spill."""
     scratch = scratch_of(space, part)
     first, stop = share(len(out) // rank, part, parts)
-    # Rows go straight to `out` while what spills over stays inside this part's share.
     direct = max(first, stop - last_rows)
     if direct > first:
         khatri_rao_rows(stacked, modes, rank, first, direct, out, first * rank)
@@ -103,9 +105,9 @@ def _khatri_rao(
 
 
 def _joins_last_two(factors: Sequence[np.ndarray], rows: int) -> bool:
-    """Starting a fibre costs as much as a hundred elements, so short ones are joined where there are many."""
+    """Whether to multiply the last two factors first, so that fibres are fewer and longer."""
     last = factors[-1]
-    return len(factors) > 2 and last.size < 512 and rows >= len(last) * max(512, 8 * len(factors[-2]))
+    return len(factors) > 2 and last.size < _SHORT_FIBRE and rows >= len(last) * max(_MANY, 8 * len(factors[-2]))
 
 
 def khatri_rao(factors: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:

@@ -23,7 +23,6 @@ from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import intrinsic
 
-from fastcpd.runtime.simd import unpack
 from fastcpd.runtime.target import OPTIONS, VECTOR_BYTES
 
 _LOCATORS = caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, caching.UserWideCacheLocator
@@ -198,9 +197,9 @@ def dispatcher(function: Callable[..., Any], allocates: bool, **options: Any) ->
 
 def _without_literals(kind: Any) -> Any:
     """Each literal value would cost a compile of its own."""
-    return (
-        types.Tuple(list(map(_without_literals, kind))) if isinstance(kind, types.BaseTuple) else types.unliteral(kind)
-    )
+    if isinstance(kind, types.BaseTuple):
+        return types.BaseTuple.from_types(list(map(_without_literals, kind)), getattr(kind, "instance_class", None))
+    return types.unliteral(kind)
 
 
 def _caller(name: str, compiled: Callable[[tuple[Any, ...]], Any], link: bool) -> Any:
@@ -212,7 +211,8 @@ def _caller(name: str, compiled: Callable[[tuple[Any, ...]], Any], link: bool) -
 
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
             context.add_linking_libs([callee.library] if link else [])
-            return context.call_internal(builder, callee.fndesc, callee.signature, unpack(builder, *values))
+            items = [builder.extract_value(*values, i) for i in range(len(kinds))]
+            return context.call_internal(builder, callee.fndesc, callee.signature, items)
 
         return callee.signature.return_type(types.StarArgTuple.from_types(kinds)), emit
 

@@ -124,3 +124,10 @@ def jitable(function: Callable[..., _Result]) -> Callable[..., _Result]:
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
     """The start and stop of the items, out of `count`, that fall to `part`."""
     return count * part // parts, count * (part + 1) // parts
+
+
+@jitable
+def even_step(length: int, most: int, multiple: int = 1) -> int:
+    """The step that cuts `length` into equal pieces of about `most`, rounded up to a multiple."""
+    step = -(-length // -(-length // max(most, 1)))
+    return min(length, step + -step % multiple)

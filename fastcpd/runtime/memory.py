@@ -9,6 +9,8 @@ from numba.extending import intrinsic
 from fastcpd.runtime.jit import jitable
 from fastcpd.runtime.target import CACHE_LINE
 
+_ALIGNED_FROM = 2048  # elements; aligning a smaller array costs more than it saves
+
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """`array` flat and read-only, so that one compiled signature serves every input."""
@@ -19,8 +21,8 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 @jitable
 def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
-    """A flat array that starts on a cache line, unless it is too small to repay the trouble."""
-    if size < 2048:
+    """A flat array that starts on a cache line, unless it is small."""
+    if size < _ALIGNED_FROM:
         return np.empty(size, dtype)
     buffer = np.empty(size + CACHE_LINE, dtype)
     start = -int(buffer.ctypes.data % CACHE_LINE) % CACHE_LINE // buffer.itemsize
@@ -35,13 +37,13 @@ def workspace_shape(parts: int, size: int) -> tuple[int, int]:
 
 @jitable
 def workspace(parts: int, size: int, dtype: np.dtype) -> np.ndarray:
-    """An array of that shape."""
+    """An uninitialised array of `workspace_shape`."""
     return np.empty(workspace_shape(parts, size), dtype)
 
 
 @intrinsic
 def scratch_of(_: Any, space: Any, part: Any) -> Any:
-    """The part's share of a workspace. It starts on a cache line, and shares none."""
+    """The row of the workspace `space` that belongs to `part`, aligned, and in no cache line of another part's."""
     flat, itemsize = space.copy(ndim=1), space.dtype.bitwidth // 8
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:

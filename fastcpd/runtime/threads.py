@@ -12,8 +12,7 @@ from typing import Any
 
 import numba
 
-# Cycles of work that repay the waking of one more thread.
-GRAIN = 60_000
+GRAIN = 60_000  # cycles of work that repay the waking of one more thread
 _PF_FORKNOEXEC = 0x40  # a flag of Linux's processes
 
 _workqueue = threading.Lock()

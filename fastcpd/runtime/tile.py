@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from fastcpd.runtime.simd import Memory, Vector, broadcast, unpack, variable
+from fastcpd.runtime.simd import Memory, Vector, broadcast, variable
 from fastcpd.runtime.target import CACHE_LINE, KIB, REGISTERS, VECTOR_BYTES
 
 # Rows of a tile that is 1, 2 or 3 vectors wide: as many as leave registers for the operands.
@@ -77,11 +77,12 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         def operand(kinds: Any, value: Any) -> list[Any]:
+            items = [(kind, builder.extract_value(value, i)) for i, kind in enumerate(kinds)]
             return [
                 Memory(context, builder, kind, item)
                 if isinstance(kind, types.Array)
                 else context.cast(builder, item, kind, types.intp)
-                for kind, item in zip(kinds, unpack(builder, value), strict=True)
+                for kind, item in items
             ]
 
         rows, vectors, depth, *dotted = operand(shape, args[0])

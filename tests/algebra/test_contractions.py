@@ -25,8 +25,7 @@ from support import (
 import fastcpd as fc
 from fastcpd.kernels.dense import mode_product
 from fastcpd.kernels.dense import mttkrp as kernels
-from fastcpd.kernels.dense.costs import is_narrow
-from fastcpd.kernels.dense.runs import Run, all_runs
+from fastcpd.kernels.dense.runs import Run, all_runs, is_narrow
 from fastcpd.kernels.dense.source import Source
 
 # Each is long enough in some direction to need several blocks, chunks or tasks there.

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.harness.data import shape_of
 from benchmarks.survey.drawn import draw
-from fastcpd.kernels.dense import mode_product, model_blocks, mttkrp
+from fastcpd.kernels.dense import mode_product, mttkrp, reconstruct
 from fastcpd.kernels.dense.runs import best_fused_run
 from fastcpd.kernels.dense.schedule import schedule
 from fastcpd.kernels.sparse.mttkrp import even_cuts
@@ -38,7 +38,7 @@ def work_of(plan):
 def dense_mttkrp(shape, rank):
     for axis in range(len(shape)):
         run = best_fused_run(shape, rank, FLOAT64, axis)
-        yield work_of(mttkrp.fold_schedule(run.job, THREADS, 8, run, axis))
+        yield work_of(mttkrp.ttv_schedule(run.job, THREADS, 8, run, axis))
 
 
 def mode_dot(shape, rank):
@@ -48,10 +48,10 @@ def mode_dot(shape, rank):
 
 
 def to_tensor(shape, rank):
-    grids, chunks, *_ = model_blocks._plan(shape, rank, FLOAT64, 8, THREADS)[-1]
+    grids, chunks, *_ = reconstruct._plan(shape, rank, FLOAT64, 8, THREADS)[-1]
     grids = [types.SimpleNamespace(**dict(zip(grids.dtype.names, grid, strict=True))) for grid in grids.tolist()]
     assert [0, *(grid.stop for grid in grids)] == [*(grid.first for grid in grids), grids[0].blocks]
-    locate, chunks = model_blocks.locate.py_func, chunks.tolist()
+    locate, chunks = reconstruct.locate.py_func, chunks.tolist()
     yield [sum(math.prod(locate(grid, chunks, i)[1::2]) for i in range(grid.first, grid.stop)) for grid in grids]
 
 

@@ -40,6 +40,7 @@ def dense(x, factors):
     yield fc.cp(tall, 2, **BRIEF).rel_error
     yield fc.to_tensor((None, factors))
     yield fc.unfold(np.tile(x, 300), 1)
+    yield fc.COO(np.zeros((40_000, 2), f"i{x.itemsize}"), np.ones(40_000), (1, 1)).values
     for core in x[0, 0, :2], x[:2, :2, :2]:
         yield fc.predict((core, factors), [[1, 2, 3]])
 

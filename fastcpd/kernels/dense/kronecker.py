@@ -17,7 +17,7 @@ from fastcpd.runtime.threads import parts_for
 def _kron(
     part: int, parts: int, a: np.ndarray, a_columns: int, b: np.ndarray, b_rows: int, b_columns: int, out: np.ndarray
 ) -> None:
-    # The output is a run of b's row for each (row of a, row of b, column of a).
+    """`out` = a ⊗ b, all flat: a scaled row of b for each (row of a, row of b, column of a)."""
     at, stop = share(len(out), part, parts)
     run, q = at // b_columns, at % b_columns
     i, j, p = run // a_columns // b_rows, run // a_columns % b_rows, run % a_columns
@@ -39,7 +39,7 @@ def _kron(
 
 @functools.lru_cache(maxsize=256)
 def _split(sizes: tuple[int, ...]) -> int:
-    """Halves of like size keep the intermediates small and the runs long."""
+    """Where to cut a list of matrices of these sizes. Like halves keep intermediates small and inner loops long."""
     before = [1, *itertools.accumulate(sizes, operator.mul)]
     costs = [(2 * before[at] + before[-1] // before[at], abs(2 * at - len(sizes)), at) for at in range(1, len(sizes))]
     return min(costs)[-1] if costs else 0

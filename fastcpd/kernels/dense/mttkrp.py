@@ -1,7 +1,8 @@
-"""The dense MTTKRP: contract a run of modes in register tiles, then fold in the other factors.
+"""The dense MTTKRP, in two steps. Results have their rows padded to whole vectors.
 
-A `fused` call does both steps, block by block. Without an axis it only contracts, so that a sweep can
-fold one partial product several times, each with a `folding` call. Results have their rows padded to whole vectors.
+First a run of adjacent modes is contracted with their Khatri-Rao product, which leaves a partial product P. Then a
+multi-TTV contracts column r of P with column r of each other factor. A `fused` call does both, block by block, or with
+no axis only the first. A sweep can then use one P for several modes, each with a `folding` call.
 """
 
 import functools
@@ -12,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcpd.kernels.dense.contraction import contract_block, panel_for, rows_in_block
-from fastcpd.kernels.dense.costs import Contraction
-from fastcpd.kernels.dense.runs import Run
+from fastcpd.kernels.dense.runs import Contraction, Run
 from fastcpd.kernels.dense.schedule import Schedule, schedule
 from fastcpd.kernels.dense.source import Source
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
@@ -22,21 +22,20 @@ from fastcpd.runtime.memory import scratch_of, workspace_shape
 from fastcpd.runtime.simd import lanes_of, load, load_row, splat, store
 from fastcpd.runtime.threads import parts_for
 
-_FOLD_VECTORS = 64  # few enough to stay in L1 while each vector of columns goes down their rows
+Factors = Sequence[np.ndarray]
+_TTV_VECTORS, _TTV_ROWS = 64, 16  # of P at a time: few enough to stay in L1, and enough rows to repay the loops
 
 
 @compact
-def _fold_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: int) -> None:
-    """Add rows of a partial product, each times its factor rows, to their rows of `out`.
+def _multi_ttv_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out_at: int) -> None:
+    """Add a `block` of P's rows, each times its factor rows, to their rows of `out[out_at:]`.
 
-    The loops are so short that setting up a `range` would show.
+    `weights` is scratch space for the products of factor rows. The loops are so short that a `range` would show.
     """
-    stacked, modes, rank = factors
-    partial, at, row, stop, columns = block
-    scratch, weights_at = weights
+    (stacked, modes, rank), (partial, at, row, stop, columns), (scratch, weights_at) = factors, block, weights
     step, length, start = lanes_of(out), modes[-1, 0], modes[-1, 1]
     fibre, first = divmod(row, length)
-    most = max(16, _FOLD_VECTORS * step // columns)
+    most = max(_TTV_ROWS, _TTV_VECTORS * step // columns)
     while row < stop:
         target = out_at + columns * fibre_weights(stacked, modes, rank, fibre, scratch, weights_at)
         while row < stop and first < length:
@@ -66,54 +65,57 @@ def fused_kernel(
     lines: np.ndarray, narrow: Any, values: np.ndarray, axes: Any, scale: float, panel: np.ndarray, down: int,
     across: int, stacked: np.ndarray, out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
+    """Both steps, summed into a slot of `slot_size` elements in `out`; or P itself, if `modes` has one row.
+
+    `tasks`, `lines` and `narrow` come from the `Schedule`, `values` to `scale` from the `Source`, and `panel` to
+    `across` from `panel_for`. `stacked` and `modes` hold the factors outside the run. `columns` is the padded `rank`.
+    """
     task, scratch = tasks[part], scratch_of(space, part)
-    out_at, folding = task.slot * slot_size, len(modes) > 1
+    out_at, finishes = task.slot * slot_size, len(modes) > 1
     tensor, weights = (values, scale, lines), (panel, down, across)
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         stop = row + task.rows
         while row < stop:
             rows = rows_in_block(task, row, stop)
-            place = (scratch, 0, columns) if folding else (out, out_at + row * columns, columns)
+            place = (scratch, 0, columns) if finishes else (out, out_at + row * columns, columns)
             contract_block(tensor, axes, task, weights, narrow, (row, rows, 0, columns), place, scratch)
-            if folding:
+            if finishes:
                 block = scratch, 0, row, row + rows, columns
-                _fold_rows((stacked, modes, rank), block, (scratch, task.stage_at), out, out_at)
+                _multi_ttv_rows((stacked, modes, rank), block, (scratch, task.stage_at), out, out_at)
             row += rows
 
 
 @Kernel
-def _fold(
+def _multi_ttv(
     part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
     partial: np.ndarray, stacked: np.ndarray, out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
+    """The second step alone, on the flat `partial` product P. The other arguments are those of `fused_kernel`."""
     task, scratch = tasks[part], scratch_of(space, part)
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         block = partial, row * columns, row, row + task.rows, columns
-        _fold_rows((stacked, modes, rank), block, (scratch, 0), out, task.slot * slot_size)
-
-
-Factors = Sequence[np.ndarray]
+        _multi_ttv_rows((stacked, modes, rank), block, (scratch, 0), out, task.slot * slot_size)
 
 
 class Call(NamedTuple):
-    """All of a product that depends on shapes alone."""
+    """A kernel call, prepared as far as shapes alone allow."""
 
     kernel: Callable[..., None]
     run: slice
-    folded: list[int]  # the axes whose factors are folded in
+    others: list[int]  # the axes of the multi-TTV
     shape: tuple[int, int]  # of the result
     size: int  # of all its slots
     space: tuple[int, int]
     plan: Schedule
 
     def contract(self, source: Source, factors: Factors, buffer: np.ndarray | None = None) -> np.ndarray:
-        """Run a `fused` call. If it folds nothing, the result may go to a `buffer` of at least `size`."""
-        kernel, run, folded, shape, size, space, plan = self
+        """Run a `fused` call. P may go to a `buffer` of at least `size`."""
+        kernel, run, others, shape, size, space, plan = self
         panel, down, across = panel_for(plan, khatri_rao_or_factor(factors[run]))
-        if folded:
-            stacked, out = stack([factors[other] for other in folded]), np.zeros(size, panel.dtype)
+        if others:
+            stacked, out = stack([factors[other] for other in others]), np.zeros(size, panel.dtype)
         else:
             stacked, out = panel, np.empty(size, panel.dtype) if buffer is None else buffer[:size]
         tensor = source.staged() if plan.staged else source
@@ -122,7 +124,7 @@ class Call(NamedTuple):
 
     def fold(self, partial: np.ndarray, factors: Factors) -> np.ndarray:
         """Run a `folding` call on a flat partial product."""
-        out, stacked = np.zeros(self.size, partial.dtype), stack([factors[other] for other in self.folded])
+        out, stacked = np.zeros(self.size, partial.dtype), stack([factors[other] for other in self.others])
         self.kernel(partial, stacked, out, np.empty(self.space, partial.dtype))
         return _summed(out, self.shape)
 
@@ -138,8 +140,8 @@ def _kept_axes(job: Contraction, run: Run, axis: int | None) -> tuple[tuple[int,
     return run.shape[: run.start] + run.shape[run.stop :], axis if axis < run.start else axis - run.stop + run.start
 
 
-def fold_schedule(job: Contraction, parts: int, itemsize: int, run: Run, axis: int | None) -> Schedule:
-    """The schedule of a job whose rows fold onto `axis`, or onto themselves."""
+def ttv_schedule(job: Contraction, parts: int, itemsize: int, run: Run, axis: int | None) -> Schedule:
+    """The schedule of a job whose rows are summed into the slices of `axis` or, with no axis, kept."""
     lengths, place = _kept_axes(job, run, axis)
     return schedule(job, parts, itemsize, (lengths[place], math.prod(lengths[place + 1 :])))
 
@@ -161,14 +163,14 @@ def _call(kernel: Kernel, plan: Schedule, run: Run, axis: int | None, *more: Any
 
 @functools.lru_cache(maxsize=256)
 def _fused(run: Run, axis: int | None, parts: int, itemsize: int) -> Call:
-    plan = fold_schedule(run.job, parts, itemsize, run, axis)
+    plan = ttv_schedule(run.job, parts, itemsize, run, axis)
     return _call(fused_kernel, plan, run, axis, plan.lines, plan.narrow)
 
 
 @functools.lru_cache(maxsize=256)
 def _folding(run: Run, axis: int, parts: int) -> Call:
     job = run.job._replace(outer=run.job.rows, depth=1, inner=1)
-    return _call(_fold, fold_schedule(job, parts, job.itemsize, run, axis), run, axis)
+    return _call(_multi_ttv, ttv_schedule(job, parts, job.itemsize, run, axis), run, axis)
 
 
 def fused(source: Source, run: Run, axis: int | None) -> Call:

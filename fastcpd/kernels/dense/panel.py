@@ -1,21 +1,32 @@
 """Panels: small matrices packed for the register tile, and the block product that uses them.
 
-A panel is cut into strips one to three vectors wide. The strip that starts at column c holds
-its rows one after another, from element c * depth on. Columns past the edge are zero.
+A panel is cut into strips one to three vectors wide. The strip that starts at column c holds its rows one after
+another, from element c * depth on. Columns past the edge are zero. A *narrow* panel has too few columns to fill
+its vectors. It is stored transposed instead, each row padded with junk to whole vectors.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels.dense.copying import Place, copy_tile
+from fastcpd.kernels.dense.permute import Strided, copy_tile
 from fastcpd.runtime.jit import Kernel, compact, helper, jitable, share
-from fastcpd.runtime.simd import lanes_of, splat, store
+from fastcpd.runtime.simd import SQUARE, lanes_of, splat, store
 from fastcpd.runtime.tile import CURSOR_BITS, SHORT_ROWS, SPARE_LINES, TILE_ROWS, multiply_tile
 
 _ROWS_1, _ROWS_2, _ROWS_3 = TILE_ROWS
 _PACKED = 2048  # elements of whole rows at a time, so that every strip finds them in L1
+
+
+class Panel(NamedTuple):
+    """The right operand of a block product. Its strip at column c starts at `array[at + c * depth]`."""
+
+    array: np.ndarray
+    at: int
+    depth: int  # 1 for a matrix that is read in place; for dot products, the vectors in one of its rows
+    first_row: int
+    stride: int  # between rows if it is not packed, and else 0
 
 
 @jitable
@@ -28,13 +39,7 @@ def _next_strip(vectors: int) -> tuple[int, int]:
     return 3, _ROWS_3
 
 
-_strip = helper(_next_strip)
-
-
-@helper
-def last_strip(vectors: int) -> int:
-    """The width of the last strip of a panel that many vectors wide."""
-    return 3 if vectors % 3 == 0 else min(vectors, 2)
+next_strip = helper(_next_strip)  # the same, for kernels
 
 
 @jitable
@@ -48,61 +53,65 @@ def row_group(vectors: int) -> int:
 
 
 @compact
-def pack_share(matrix: Place, depth: int, columns: int, part: int, parts: int, out: np.ndarray, out_at: int) -> None:
-    """Write one part's share of the panel to `out[out_at:]`."""
-    (values, start, down, across), lanes = matrix, lanes_of(out)
+def pack(matrix: Strided, narrow: Any, shape: Any, part: int, parts: int, out: np.ndarray, out_at: int) -> None:
+    """Write one part's share of the panel of `matrix`, whose `shape` is (depth, columns), to `out[out_at:]`.
+
+    `narrow` may be None for False, and the code for narrow panels is then not compiled.
+    """
+    (values, start, down, across), (depth, columns), lanes = matrix, shape, lanes_of(out)
+    if narrow is not None and narrow:
+        first, stop = share(depth, part, parts)
+        target = Strided(out, out_at + first, depth + -depth % lanes, 1)
+        copy_tile(Strided(values, start + first * down, across, down), target, columns, stop - first)
+        return
     tall = depth >= columns  # parts share the longer side
     first, stop = share(depth if tall else columns, part, parts)
     row, bottom, left, right = (first, stop, 0, columns) if tall else (0, depth, first, stop)
     while row < bottom:
-        rows, column = min(8 + _PACKED // columns if across == 1 else depth, bottom - row), 0
+        rows, column = min(SQUARE + _PACKED // columns if across == 1 else depth, bottom - row), 0
         while column < right:
-            width = lanes * _strip((columns - column + lanes - 1) // lanes)[0]
+            width = lanes * next_strip((columns - column + lanes - 1) // lanes)[0]
             if column >= left:
                 at = out_at + column * depth + row * width
                 for k in range(rows if column + width > columns else 0):
                     store(out, at + (k + 1) * width - lanes, splat(out, 0))
-                source = values, start + row * down + column * across, down, across
-                copy_tile(source, (out, at, width, 1), rows, min(width, columns - column))
+                source = Strided(values, start + row * down + column * across, down, across)
+                copy_tile(source, Strided(out, at, width, 1), rows, min(width, columns - column))
             column += width
         row += rows
 
 
 @Kernel
 def pack_kernel(
-    part: int, parts: int, matrix: np.ndarray, down: int, across: int, depth: int, columns: int, out: np.ndarray
-) -> None:
-    pack_share((matrix, 0, down, across), depth, columns, part, parts, out, 0)
+    part: int, parts: int, narrow: Any, matrix: np.ndarray, down: int, across: int, depth: int, columns: int,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill `out` with the panel of the flat depth x columns `matrix`, whose strides are `down` and `across`."""
+    pack(Strided(matrix, 0, down, across), narrow, (depth, columns), part, parts, out, 0)
 
 
 @helper
-def multiply_block(shape: Any, left: Any, right: Any, out: Any, ahead: Any) -> None:
-    """block (+)= left @ some rows and strips of a panel.
+def multiply_block(shape: Any, left: Strided, right: Panel, out: Any, ahead: Any) -> None:
+    """out (+)= left @ right, one register tile after another.
 
     shape: (rows, columns, depth), and perhaps `dotted`, as for the tile. The columns end where a strip does.
-    left:  (array, offset, row stride, depth stride).
-    right: (panel, offset, its depth, first row, 0); or, in place, (array, offset, 1, 0, row stride); or, if
-           dotted, (array, offset, the vectors in a row, 0, row stride).
     out:   (array, offset, row stride, whether to add).
     ahead: (array, offset, lines): the elements at `offset + lines` are fetched meanwhile.
     """
     rows, columns, depth = shape[:3]
-    values, start, row_stride, depth_stride = left
-    panel, panel_at, panel_depth, first_row, stride = right
-    block, block_at, block_stride, add = out
-    future, future_at, lines = ahead
-    lanes = lanes_of(panel)
+    (values, start, row_stride, depth_stride), (panel, panel_at, panel_depth, first_row, stride) = left, right
+    (block, block_at, block_stride, add), (future, future_at, lines), lanes = out, ahead, lanes_of(panel)
 
     steps, vectors = 0, columns // lanes
     while vectors:
-        width, height = _strip(vectors)
+        width, height = next_strip(vectors)
         steps += (rows + height - 1) // height * depth
         vectors -= width
     pace = ((len(lines) - SPARE_LINES) << CURSOR_BITS) // (steps or 1)
 
     cursor = column = 0
     while column < columns:
-        width, height = _strip((columns - column) // lanes)
+        width, height = next_strip((columns - column) // lanes)
         strip_at = panel_at + column * panel_depth + first_row * width * lanes
         row = 0
         while row < rows:

@@ -1,4 +1,4 @@
-"""The squared distance from a dense tensor to a CP model."""
+"""Σ w (x - m)², between a dense tensor x and a CP model m, with weights w."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numba import float64, uintp
 
-from fastcpd.kernels.dense.model_blocks import block_arguments, locate, operands
 from fastcpd.kernels.dense.panel import multiply_block
+from fastcpd.kernels.dense.reconstruct import block_arguments, locate, operands
 from fastcpd.kernels.dense.source import Source, read_runs
 from fastcpd.runtime.jit import Kernel, helper, inlined
 from fastcpd.runtime.memory import readable, scratch_of
@@ -16,21 +16,21 @@ from fastcpd.runtime.simd import lanes_of, prefetch, total, vector_makers
 from fastcpd.runtime.target import CACHE_LINE
 
 _load_pair, _splat_pair = vector_makers(2)
-_APART = CACHE_LINE // 8  # sums between those of two parts
+_APART = CACHE_LINE // 8  # float64 values between the sums of two parts, so that they share no cache line
 _COMPARE_AHEAD = 2048  # elements; at low ranks the tile has too few steps to fetch a whole block
 
 
 @inlined
-def _squared_miss(data: np.ndarray, start: int, model: np.ndarray, at: int, weights_at: int, c: int) -> float:
-    miss = float64(data[uintp(start + c)] - model[uintp(at + c)])
-    return miss * (miss if weights_at < 0 else miss * model[uintp(weights_at + c)])
+def _squared_residual_at(data: np.ndarray, start: int, model: np.ndarray, at: int, weights_at: int, c: int) -> float:
+    residual = float64(data[uintp(start + c)] - model[uintp(at + c)])
+    return residual * (residual if weights_at < 0 else residual * model[uintp(weights_at + c)])
 
 
 @helper
 def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, count: int, weights_at: int) -> float:
-    """Of one row of a block, which is short enough to sum in the data's own precision.
+    """The sum over `count` cells, from `data[start]` and `model[at]`. So few are summed in the data's own precision.
 
-    Unless `weights_at` is negative, weights stand there in the model's array.
+    The weights start at `model[weights_at]`, and are 1 if that is negative.
     """
     step, squares, rest = 2 * lanes_of(model), _splat_pair(model, 0), 0.0
     whole = count - count % step
@@ -39,20 +39,20 @@ def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, 
         difference = _load_pair(data, start + c) - _load_pair(model, at + c)
         squares += difference * (difference if weights_at < 0 else difference * _load_pair(model, weights_at + c))
     for c in range(whole, count):
-        rest += _squared_miss(data, start, model, at, weights_at, c)
+        rest += _squared_residual_at(data, start, model, at, weights_at, c)
     return total(squares) + rest
 
 
 @helper
 def _add_to_slices(row: Any, position: int, count: int, after: int, sums: np.ndarray) -> None:
-    """The same distance, shared out: the cell at position p belongs to slice p // after % len(sums)."""
+    """Add each term of that sum to `sums[p // after % len(sums)]`, where p counts the cells from `position`."""
     data, start, model, at, weights_at = row
     index, room, done = position // after % len(sums), after - position % after, 0
     while done < count:
         if after == 1:
             run = min(count - done, len(sums) - index)
             for c in range(done, done + run):
-                sums[uintp(index + c - done)] += _squared_miss(data, start, model, at, weights_at, c)
+                sums[uintp(index + c - done)] += _squared_residual_at(data, start, model, at, weights_at, c)
             index += run
         else:
             run, weighted = min(count - done, room), weights_at if weights_at < 0 else weights_at + done
@@ -67,7 +67,11 @@ def _compare(
     trail_modes: np.ndarray, leading: np.ndarray, trailing: np.ndarray, space: np.ndarray, values: np.ndarray,
     axes: Any, scale: float, weights: Any, weight_axes: Any, after: Any, totals: np.ndarray,
 ) -> None:  # fmt: skip
-    """Sum all that the part finds in `totals[part]` or, given `after`, each slice in a place of its own there."""
+    """Write the part's sum to `totals[part]` or, given the stride `after` of a mode, a row of sums by slice.
+
+    `values`, `axes` and `scale` are the `Source` of x. `weights` and `weight_axes` are that of w, or None.
+    The other arguments are those of `block_arguments`.
+    """
     grid, scratch, held = grids[part], scratch_of(space, part), -1
     model = grid, chunks, (leading, lead_modes), (trailing, trail_modes)
     data, result = readable(values, axes, scratch), 0.0
@@ -99,7 +103,7 @@ def _compared(source: Source, weights: Source | None) -> tuple[Any, ...]:
 
 
 def squared_residual(source: Source, weights: Source | None, factors: Sequence[np.ndarray]) -> float:
-    """The squared distance from the tensor to the model, each cell times its weight, summed in float64."""
+    """The sum over all cells, in float64."""
     arguments = block_arguments(factors, source.values.itemsize)
     totals = np.empty(arguments[0])
     _compare(*arguments, *_compared(source, weights), None, totals)
@@ -107,7 +111,7 @@ def squared_residual(source: Source, weights: Source | None, factors: Sequence[n
 
 
 def slice_residuals(source: Source, weights: Source | None, factors: Sequence[np.ndarray], axis: int) -> np.ndarray:
-    """The same for each slice along `axis`."""
+    """The sum over each slice along `axis`."""
     length, after = len(factors[axis]), math.prod(map(len, factors[axis + 1 :]))
     cells = after * math.prod(map(len, factors[:axis]))  # of a slice; the parts' sums must not rival the tensor
     arguments = block_arguments(factors, source.values.itemsize, 1 + cells // 4)

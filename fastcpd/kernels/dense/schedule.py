@@ -6,13 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels.dense.costs import Contraction, cycles, is_aliased, is_narrow, vectors
 from fastcpd.kernels.dense.panel import row_group
-from fastcpd.runtime.jit import jitable
+from fastcpd.kernels.dense.runs import Contraction, cycles, is_aliased, is_narrow, vectors
+from fastcpd.runtime.jit import even_step, jitable
 from fastcpd.runtime.target import CACHE_LINE, KIB, VECTOR_BYTES
 from fastcpd.runtime.tile import SPARE_LINES
 
-_HUGE_PANEL = KIB * KIB
+# Shares of the work.
+_LEAST_ROWS = 48  # of a part or a block: several tiles
+_EVEN = 16  # items for each part, above which shares differ by a sixteenth at most
+_COPY_COST = 100  # elements of the tensor that a private copy of one output element must serve
+# Blocks, in bytes unless they say rows. A block, the next one and their product must share L2.
+_LONG_RUN, _SHORT_RUN = 8 * KIB, 3 * KIB  # of contiguous memory: where a block has few such runs, and where many
+_BLOCK, _STRIDED_BLOCK, _PRODUCT = 48 * KIB, 64 * KIB, 192 * KIB  # a strided block doubles for 3 vectors of columns
+_STRIDED_DEPTHS = 40, 256  # the least repays a tile's sums, and the most bounds the runs in flight
+_CHUNK = 2 * KIB  # of a row of the product, when it is stored and not summed
+_SMALL_PANEL, _LARGE_PANEL, _HUGE_PANEL = 32 * KIB, 256 * KIB, KIB * KIB  # the edges of L1, L2 and well beyond
+_LARGE_PANEL_ROWS, _HUGE_PANEL_ROWS = 72, 144  # of a block, which use each piece of a panel that streams
+_PANEL_PIECE, _LEAST_PIECE_DEPTH = 128 * KIB, 96  # of a huge panel, packed into L2 for each block
+_REPACKS, _REPACKED_ROWS = 3, 400  # the blocks of rows, and about their rows, for which that beats packing it once
+_STAGED_VECTORS, _STAGED_CYCLES = 4, 1e7  # the least width and work for which copying aliased rows pays
 _STREAMS = 4  # one core fetches this many stretches of memory half as fast again as one
 
 # fmt: off
@@ -42,18 +55,11 @@ class Schedule(NamedTuple):
     packs: bool  # whether the tasks pack it themselves
 
 
-@jitable
-def even_step(length: int, most: int, multiple: int = 1) -> int:
-    """The step that cuts `length` into equal pieces of about `most`, rounded up to a multiple."""
-    step = -(-length // -(-length // max(most, 1)))
-    return min(length, step + -step % multiple)
-
-
 def _shares(count: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(count * part // parts for part in range(parts + 1)))
 
 
-def column_chunks(columns: int, itemsize: int, most_bytes: int = 2 * KIB) -> list[int]:
+def column_chunks(columns: int, itemsize: int, most_bytes: int = _CHUNK) -> list[int]:
     """Edges that cut a wide panel into chunks, between its strips."""
     lanes = VECTOR_BYTES // itemsize
     step = even_step(columns, most_bytes // itemsize, 3 * lanes)
@@ -74,21 +80,21 @@ def block_lines(runs: int, run: int, stride: int, itemsize: int) -> np.ndarray:
 
 
 def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -> list[dict[str, int]]:
-    """What sets each task apart from the whole job.
+    """Share the work by columns, depth or rows. Returns the TASK fields in which each part differs from the whole.
 
     Row r adds to output row r // after % length, where `target` is (length, after).
     """
     length, after = target
     before = job.rows // (length * after)
-    few_rows = job.rows < 48 * parts
+    few_rows = job.rows < _LEAST_ROWS * parts
     if few_rows and chunks >= parts:
         return [{"first_chunk": a, "stop_chunk": b} for a, b in _shares(chunks, parts)]
     # A share of the rows would be short runs of memory, and every thread would read the whole panel.
-    deep = job.outer == 1 and job.depth >= 16 * parts * job.rows and job.rows * job.itemsize < 8 * KIB * parts
+    deep = job.outer == 1 and job.depth >= _EVEN * parts * job.rows and job.rows * job.itemsize < _LONG_RUN * parts
     if deep or (few_rows and job.depth >= max(job.rows, parts)):
         return [{"depth_start": a, "depth_stop": b, "slot": i} for i, (a, b) in enumerate(_shares(job.depth, parts))]
     # Private copies of a small output let every thread read one unbroken stretch of the tensor.
-    if before * after > 1 and (length < 16 * parts or 100 * parts * job.columns < before * after * job.depth):
+    if before * after > 1 and (length < _EVEN * parts or _COPY_COST * parts * job.columns < before * after * job.depth):
         shares = _shares(job.rows, min(parts, job.rows))
         return [{"first_row": a, "rows": b - a, "slot": i} for i, (a, b) in enumerate(shares)]
     return [
@@ -99,31 +105,28 @@ def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -
 
 @jitable
 def _blocks(job: Contraction, rows: int, columns: int) -> tuple[int, int]:
-    """The rows and depth of a block.
-
-    Memory is fastest in long runs, and a tile pays for its sums once for each block of the depth. A
-    block is kept small enough that it, the next one and its product share L2.
-    """
+    """The rows and depth of a block. Memory is fastest in long runs, and a tile pays for its sums in each block."""
     size, group = job.itemsize, row_group(columns * job.itemsize // VECTOR_BYTES)
-    longest_run, line = 8 * KIB // size, CACHE_LINE // size
-    most_rows = max(48, 192 * KIB // (columns * size))
+    line, panel = CACHE_LINE // size, job.depth * job.columns * size
+    most_rows = max(_LEAST_ROWS, _PRODUCT // (columns * size))
     if is_narrow(job):
         group = row_group(job.rank) if job.inner == 1 else 3 * VECTOR_BYTES // size
     if job.inner > 1:
-        block_rows = even_step(min(rows, job.inner), min(most_rows, 3 * KIB // size), group)
-        room = 128 * KIB if vectors(job) > 2 else 64 * KIB
-        return block_rows, even_step(job.depth, min(max(40, room // (block_rows * size)), 256))
-    if job.depth * job.columns * size > _HUGE_PANEL and rows <= 400:  # it will be packed into L2
-        return even_step(rows, 144, group), even_step(job.depth, max(96, 128 * KIB // (columns * size)), line)
-    if job.depth * job.columns * size > 256 * KIB and vectors(job) > 3:  # the panel streams too: use each piece well
-        return even_step(rows, 72, group), even_step(job.depth, 3 * KIB // size, line)
-    block_depth = even_step(job.depth, longest_run, line)
-    return even_step(rows, min(most_rows, 48 * KIB // (block_depth * size)), group), block_depth
+        block_rows = even_step(min(rows, job.inner), min(most_rows, _SHORT_RUN // size), group)
+        depth = _STRIDED_BLOCK * (2 if vectors(job) > 2 else 1) // (block_rows * size)
+        return block_rows, even_step(job.depth, min(max(_STRIDED_DEPTHS[0], depth), _STRIDED_DEPTHS[1]))
+    if panel > _HUGE_PANEL and rows <= _REPACKED_ROWS:
+        depth = max(_LEAST_PIECE_DEPTH, _PANEL_PIECE // (columns * size))
+        return even_step(rows, _HUGE_PANEL_ROWS, group), even_step(job.depth, depth, line)
+    if panel > _LARGE_PANEL and vectors(job) > 3:
+        return even_step(rows, _LARGE_PANEL_ROWS, group), even_step(job.depth, _SHORT_RUN // size, line)
+    block_depth = even_step(job.depth, _LONG_RUN // size, line)
+    return even_step(rows, min(most_rows, _BLOCK // (block_depth * size)), group), block_depth
 
 
 @jitable
 def panel_size(depth: int, columns: int, narrow: bool, lanes: int) -> int:
-    """In elements."""
+    """The elements of the panel of a depth x columns matrix."""
     return (depth + -depth % lanes) * columns if narrow else depth * (columns + -columns % lanes)
 
 
@@ -135,12 +138,12 @@ def _packs_itself(job: Contraction, rows: int, block_rows: int) -> bool:
     """
     streak = rows if job.inner == 1 else min(rows, job.inner)
     blocks, size = -(-rows // streak) * -(-streak // block_rows), job.depth * job.columns * job.itemsize
-    return (blocks - 1) * size < 32 * KIB or (blocks <= 3 and size > _HUGE_PANEL)
+    return (blocks - 1) * size < _SMALL_PANEL or (blocks <= _REPACKS and size > _HUGE_PANEL)
 
 
 @jitable
 def whole_task(job: Contraction, rows: int, columns: int, source_itemsize: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """All of `job` as one task, with blocks that suit shares of that many rows and columns; its lines and scratch."""
+    """`job` as one TASK with blocks that suit that many rows and columns, their `block_lines`, and its scratch size."""
     block_rows, block_depth = _blocks(job, rows, columns)
     narrow, packs = is_narrow(job), _packs_itself(job, rows, block_rows)
     runs, run, stride = (block_rows, block_depth, job.depth) if job.inner == 1 else (block_depth, block_rows, job.inner)
@@ -176,6 +179,6 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
     for task, share in zip(tasks, shares, strict=True):
         for name, value in ({"stop_chunk": len(chunks) - 1} | share).items():
             task[name] = value
-    staged = is_aliased(job) and vectors(job) >= 4 and cycles(job) > 1e7
+    staged = is_aliased(job) and vectors(job) >= _STAGED_VECTORS and cycles(job) > _STAGED_CYCLES
     slots, narrow, packs = int(tasks["slot"].max()) + 1, is_narrow(job) or None, bool(whole["packs"][0])
     return Schedule(tasks, slots, np.array(chunks), lines, scratch, staged, narrow, packs)

@@ -7,9 +7,8 @@ from numba import uintp
 from numpy.lib.stride_tricks import as_strided
 
 from fastcpd.runtime.jit import helper
-from fastcpd.runtime.lanewise import if_number
 from fastcpd.runtime.memory import read_only
-from fastcpd.runtime.simd import lanes_of, load_as, splat, store
+from fastcpd.runtime.simd import if_number, lanes_of, load_as, splat, store
 
 # What is read of each cell: its value; the same with 0 for NaN; or 1, with 0 for NaN.
 AS_IS, FILLED, KNOWN = range(3)
@@ -18,9 +17,9 @@ AS_IS, FILLED, KNOWN = range(3)
 class Source(NamedTuple):
     """The tensor `scale * array`, read in place.
 
-    `axes` is None where `values` can be used as it is. Otherwise kernels stage it a block at
-    a time with `read_runs`, and `axes` holds (length, stride) pairs from the fastest axis to
-    the slowest, after a first row (reading, offset of the first element).
+    `axes` is None where `values` can be used as it is. Otherwise kernels *stage* it: they copy a block
+    at a time to scratch space with `read_runs`. Then `axes` holds (length, stride) pairs from the fastest
+    axis to the slowest, after a first row (reading, offset of the first element).
     """
 
     values: np.ndarray

@@ -16,7 +16,10 @@ def _scatter(
     part: int, parts: int, rows: np.ndarray, cursors: np.ndarray, items: np.ndarray, numbers: Any, stride: int,
     out: np.ndarray,
 ) -> None:  # fmt: skip
-    """cursors[part, row] is the place of the part's first nonzero in that row, and is used up."""
+    """out[stride * place of n] = items[n], or numbers[items[n]], for each nonzero n, which lies in `rows[n]`.
+
+    `cursors[part, row]` is the place of the part's next nonzero in that row, and is advanced.
+    """
     cursor = cursors[part]
     first, stop = share(len(rows), part, parts)
     for n in range(first, stop):

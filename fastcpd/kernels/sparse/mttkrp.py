@@ -54,6 +54,7 @@ def fill_kernel(
     part: int, parts: int, factor: np.ndarray, rank: int, rows: np.ndarray, edges: np.ndarray, first_row: int,
     table: np.ndarray,
 ) -> None:  # fmt: skip
+    """Copy `factor[rows]`, flat with `rank` columns, to the `table` from `first_row` on. `edges` bound its strips."""
     height = len(table) // edges[-1]
     first, stop = share(len(rows), part, parts)
     for strip in range(len(edges) - 1):
@@ -78,6 +79,7 @@ class Table:
 
 
 def _row_summer(registers: int) -> Any:
+    """A helper that sums one output row, for a strip that many registers wide."""
     load, splat = vector_makers(registers)
 
     def table_row(layout: Any, first: int, other: int, table: np.ndarray, at: int) -> Any:
@@ -110,7 +112,11 @@ def mttkrp_kernel(
     part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, values: np.ndarray,
     modes: np.ndarray, table: np.ndarray, edges: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    """Each row of `cuts` is a part's (first row, first nonzero). Row `rows + part` of `out` is its spare."""
+    """out[i] = Σ value × the product of its table rows, over the nonzeros of row i.
+
+    `starts` to `modes` are a `Layout`, and `edges` bound the strips of the `table`. Each row of `cuts` is a part's
+    (first row, first nonzero). A part sums the tail of a row that starts before it in row `rows + part` of `out`.
+    """
     rows, columns, others = len(starts) - 1, edges[-1], len(modes[0].rows)
     layout = sources, values, others, others > 1 and modes[0].rows[1] > _NEAR
     first_row, first, stop_row, stop = cuts[part, 0], cuts[part, 1], cuts[part + 1, 0], cuts[part + 1, 1]
@@ -118,7 +124,7 @@ def mttkrp_kernel(
         column = edges[strip]
         registers, at = (edges[strip + 1] - column) // lanes_of(table), column * (len(table) // columns)
         begin = first
-        for row in range(first_row - 1, stop_row):  # first comes the tail of a row that an earlier part owns
+        for row in range(first_row - 1, stop_row):
             end = min(starts[uintp(row + 1)], stop)
             place = (row if row >= first_row else rows + part) * columns + column
             if registers == 4:
@@ -131,7 +137,7 @@ def mttkrp_kernel(
 
 
 def even_cuts(starts: np.ndarray, parts: int, row_cost: int = _ROW_COST) -> np.ndarray:
-    """Equal shares of the work. A part owns the rows that start in it, however far they reach."""
+    """The kernels' `cuts`, for equal shares of the work. A part owns the rows that start in it."""
     if parts == 1:
         return np.array([(0, starts[0]), (len(starts) - 1, starts[-1])])
     work = starts - starts[0] + row_cost * np.arange(len(starts))

@@ -1,4 +1,4 @@
-"""Sums over each slice's listed cells, of the Khatri-Rao rows b there: Gram matrices, and the model itself.
+"""Gram matrices Σ w b bᵀ over the listed cells of each slice, and the model there. b is a cell's Khatri-Rao row.
 
 The layout is that of the sparse MTTKRP. The table is float64, with its rows whole.
 """
@@ -18,13 +18,15 @@ from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
 from fastcpd.runtime.threads import parts_for
 from fastcpd.runtime.tile import NO_LINES, TILE_ROWS, multiply_tile
 
-# What multiplies b bᵀ: 1; the cell's value; or, with m the model, value / m², and then Σ b value / m follows.
+# The weight w: 1; the cell's value; or, with m the model, value / m², and then Σ b value / m follows.
 ONES, VALUES, COUNTS = range(3)
 
 _VECTORS = min(2, CACHE_LINE // VECTOR_BYTES)  # of a strip; beyond a cache line, low ranks would be mostly padding
 _load, _splat = vector_makers(_VECTORS)
 _STRIP, _TILE_ROWS = _VECTORS * VECTOR_BYTES // 8, TILE_ROWS[_VECTORS - 1]
 _BATCH = 64  # cells that are gathered before they are multiplied
+_ROW_COST = 12  # starting and storing a row's matrix costs about as much as this many cells
+_LEAST_MODEL = 1e-140  # so that 1 / m² stays finite
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -78,7 +80,10 @@ def _grams(
     modes: np.ndarray, table: np.ndarray, width: int, kind: int, factor: np.ndarray, lines: np.ndarray,
     out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
-    """`cuts`, and the spare rows of `out`, are as for the MTTKRP."""
+    """out[i] = the packed Gram matrix of slice i, whose row of the model is `factor[i]`, with weights of that `kind`.
+
+    Rows of the `table` have `width` elements, and `lines` is NO_LINES. The rest is as in `mttkrp_kernel`.
+    """
     work, rank, cells = scratch_of(space, part), factor.shape[1], (sources, len(modes[0].rows), table, width)
     ratios_at, shares_at, models_at = width, 2 * width, 2 * width + _BATCH
     packed_at = models_at + _BATCH
@@ -97,9 +102,9 @@ def _grams(
             count = min(_BATCH, end - first)
             _gather_batch(cells, first, count, work, models_at)
             for j in range(count):
-                reach = 1 / max(work[uintp(models_at + j)], 1e-140) if kind == COUNTS else 1.0
-                work[uintp(models_at + j)] = reach
-                work[uintp(shares_at + j)] = 1.0 if kind == ONES else values[uintp(first + j)] * reach
+                reciprocal = 1 / max(work[uintp(models_at + j)], _LEAST_MODEL) if kind == COUNTS else 1.0
+                work[uintp(models_at + j)] = reciprocal
+                work[uintp(shares_at + j)] = 1.0 if kind == ONES else values[uintp(first + j)] * reciprocal
             for c in range(0, width, _STRIP):
                 ratios = _load(work, ratios_at + c)
                 for j in range(count):
@@ -119,11 +124,11 @@ def _grams(
 
 
 def row_grams(layout: Layout, table: Table, kind: int, factor: np.ndarray, rows: slice) -> np.ndarray:
-    """A packed matrix for each of those rows of `factor`."""
+    """The packed Gram matrix of each of those `rows` of `factor`."""
     starts, rank, width = layout.starts[rows.start : rows.stop + 1], table.rank, int(table.edges[-1])
     count, size = len(starts) - 1, packed_size(rank)
     parts = parts_for(int(starts[-1] - starts[0]) * (20 + size / 3) + count * 2 * size)
-    cuts, out = even_cuts(starts, parts, 12), np.empty((count + parts, size + rank * (kind == COUNTS)))
+    cuts, out = even_cuts(starts, parts, _ROW_COST), np.empty((count + parts, size + rank * (kind == COUNTS)))
     space = workspace(parts, 2 * _BATCH + (2 + 2 * _BATCH + rank) * width, _FLOAT64)
     _grams(parts, cuts, starts, *layout[1:], table.values, width, kind, factor[rows], NO_LINES, out, space)
     for part in range(1, parts):
@@ -136,6 +141,7 @@ def _model(
     part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, modes: np.ndarray,
     table: np.ndarray, width: int, factor: np.ndarray, logarithm: bool, out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
+    """out[n] = the model at cell n, or its `logarithm`. The other arguments are those of `_grams`."""
     work, cells, begin = scratch_of(space, part), (sources, len(modes[0].rows), table, width), cuts[part, 1]
     for row in range(max(cuts[part, 0] - 1, 0), cuts[part + 1, 0]):
         end = min(starts[row + 1], cuts[part + 1, 1])

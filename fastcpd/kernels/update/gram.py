@@ -5,12 +5,18 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from fastcpd.kernels.update.bands import BAND, band_starts, clear_padding, load_column, parts_for_bands, read_band
+from fastcpd.kernels.update.row_blocks import (
+    BLOCK_ROWS,
+    block_starts,
+    clear_padding,
+    load_column,
+    parts_for_blocks,
+    read_block,
+)
 from fastcpd.kernels.update.terms import HELD, unconstrained
 from fastcpd.runtime.jit import Kernel
-from fastcpd.runtime.lanewise import clip
 from fastcpd.runtime.memory import as_input, read_only, scratch_of, workspace
-from fastcpd.runtime.simd import total
+from fastcpd.runtime.simd import clip, total
 
 _NO_TERMS = read_only(unconstrained(0))  # as a fit's are, so that the kernel compiles once
 
@@ -18,23 +24,23 @@ _NO_TERMS = read_only(unconstrained(0))  # as a fit's are, so that the kernel co
 @Kernel
 def gram_kernel(
     part: int, parts: int, space: np.ndarray, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray,
-    beta: float, pushed: np.ndarray, grams: np.ndarray,
+    beta: float, ahead: np.ndarray, grams: np.ndarray,
 ) -> None:  # fmt: skip
-    """Sum the Gram matrix of `new` or, if `pushed` has rows, fill them and sum theirs."""
-    band, rank = scratch_of(space, part), new.shape[1]
-    for row in band_starts(len(new), part, parts):
-        for i in range(row, min(row + BAND, len(pushed))):
+    """Add AᵀA to `grams[part]`. A is `new` or, if `ahead` has rows, is written there as by `Grams.overshoot`."""
+    block, rank = scratch_of(space, part), new.shape[1]
+    for row in block_starts(len(new), part, parts):
+        for i in range(row, min(row + BLOCK_ROWS, len(ahead))):
             for r in range(rank):
                 at, term = (uintp(i), uintp(r)), terms[uintp(r)]
-                further = new[at] + beta * (new[at] - old[at])
-                further = clip(further, kept * new[at] if kept else term.lower, term.upper)
-                pushed[at] = further if (new[at] != 0) & (term.form != HELD) else new[at]
-        read_band(as_input(pushed) if len(pushed) else new, row, rank, band, 0)
-        clear_padding(band, len(new) - row, rank)
+                value = new[at] + beta * (new[at] - old[at])
+                value = clip(value, kept * new[at] if kept else term.lower, term.upper)
+                ahead[at] = value if (new[at] != 0) & (term.form != HELD) else new[at]
+        read_block(as_input(ahead) if len(ahead) else new, row, rank, block, 0)
+        clear_padding(block, len(new) - row, rank)
         for r in range(rank):
-            column = load_column(band, r * BAND)
+            column = load_column(block, r * BLOCK_ROWS)
             for s in range(r + 1):
-                grams[part, uintp(r), uintp(s)] += total(column * load_column(band, s * BAND))
+                grams[part, uintp(r), uintp(s)] += total(column * load_column(block, s * BLOCK_ROWS))
     for r in range(rank):
         for s in range(r):
             grams[part, s, r] = grams[part, r, s]
@@ -44,9 +50,9 @@ class Grams:
     """Gram matrices, in float64, for read-only factors of one shape."""
 
     def __init__(self, rows: int, rank: int, dtype: np.dtype) -> None:
-        parts = parts_for_bands(rows, rank, 1)
+        parts = parts_for_blocks(rows, rank, 1)
         self._shape, self._nothing = (parts, rank, rank), np.empty((0, rank), dtype)
-        self._kernel = gram_kernel.bind(parts, workspace(parts, rank * BAND, np.dtype(np.float64)))
+        self._kernel = gram_kernel.bind(parts, workspace(parts, rank * BLOCK_ROWS, np.dtype(np.float64)))
 
     def _run(self, *arguments: Any) -> np.ndarray:
         grams = np.zeros(self._shape)
@@ -60,9 +66,9 @@ class Grams:
     def overshoot(
         self, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """new + beta (new - old), within the bounds, and its Gram matrix.
+        """new + beta (new - old), within the bounds of the `terms`, and its Gram matrix.
 
         Zeros and held columns stay. With `kept`, no entry falls below that share of itself.
         """
-        pushed = np.empty(new.shape, new.dtype)
-        return pushed, self._run(terms, kept, new, old, beta, pushed)
+        ahead = np.empty(new.shape, new.dtype)
+        return ahead, self._run(terms, kept, new, old, beta, ahead)

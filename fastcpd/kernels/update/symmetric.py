@@ -1,6 +1,6 @@
 """Symmetric matrices: one that all rows of a factor share, or one for each row.
 
-The latter are *packed*: a row of an array holds a lower triangle, row by row. A band of them
+The latter are *packed*: a row of an array holds a lower triangle, row by row. A row block of them
 is a flat array, and its entries are vectors.
 """
 
@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from fastcpd.kernels.update.bands import BAND, load_column
+from fastcpd.kernels.update.row_blocks import BLOCK_ROWS, load_column
 from fastcpd.runtime.jit import Kernel, helper, inlined, share
-from fastcpd.runtime.lanewise import if_above, root
 from fastcpd.runtime.memory import read_only
-from fastcpd.runtime.simd import store
+from fastcpd.runtime.simd import if_above, root, store
 from fastcpd.runtime.threads import parts_for
 
 
@@ -33,12 +32,13 @@ def places(rank: int) -> np.ndarray:
 
 
 def packed_size(rank: int) -> int:
-    """The entries of a triangle."""
+    """The number of entries in a packed matrix."""
     return rank * (rank + 1) // 2
 
 
 @Kernel
 def _pairs(part: int, parts: int, factor: np.ndarray, rank: int, out: np.ndarray) -> None:
+    """out[i] = the packed aᵢaᵢᵀ, for each row aᵢ of the flat `factor`, which has `rank` columns."""
     first, stop = share(len(out), part, parts)
     for i in range(first, stop):
         at, row = 0, i * rank
@@ -65,27 +65,27 @@ def place(r: int, s: int) -> int:
 
 @inlined
 def entry(matrix: np.ndarray, top: int, r: int, s: int) -> Any:
-    """Of the matrix whose rows, or whose band, start at `top`."""
+    """Entry (r, s) of the matrix whose rows, or whose row block, start at `top`."""
     if matrix.ndim == 2:
         return matrix[uintp(top + r), uintp(s)]
-    return load_column(matrix, top + place(r, s) * BAND)
+    return load_column(matrix, top + place(r, s) * BLOCK_ROWS)
 
 
 @inlined
 def set_entry(matrix: np.ndarray, top: int, r: int, s: int, value: Any) -> None:
-    """The inverse of `entry`."""
+    """Write what `entry` reads."""
     if matrix.ndim == 2:
         matrix[uintp(top + r), uintp(s)] = matrix[uintp(top + s), uintp(r)] = value
     else:
-        store(matrix, top + place(r, s) * BAND, value)
+        store(matrix, top + place(r, s) * BLOCK_ROWS, value)
 
 
 @helper
 def cholesky(gram: np.ndarray, gram_top: int, rank: int, noise: float, out: np.ndarray, top: int) -> None:
-    """Factorise the matrix with the diagonal of `out` and the other entries of `gram`.
+    """L Lᵀ = the matrix with the diagonal of `out` (at `top`) and the other entries of `gram` (at `gram_top`).
 
-    `out` gets L and Lᵀ, with the reciprocal of their diagonal between. A column that depends on
-    earlier ones, or whose diagonal is 0, gets zeros, so that a solve leaves it as it was.
+    `out` gets L and Lᵀ, with the reciprocal of their diagonal between. A column whose pivot is below `noise`
+    times its diagonal entry, or whose diagonal is 0, gets zeros, so that a solve leaves it as it was.
     """
     for r in range(rank):
         diagonal = pivot = entry(out, top, r, r)

@@ -1,1 +1,0 @@
-"""The kernels that users can call from their own compiled code."""
