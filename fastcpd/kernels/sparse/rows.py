@@ -13,17 +13,16 @@ from fastcpd.kernels.sparse.mttkrp import AHEAD, Layout, Table, even_cuts
 from fastcpd.kernels.update.symmetric import packed_size
 from fastcpd.runtime.jit import Kernel, helper, inlined
 from fastcpd.runtime.memory import as_input, scratch_of, workspace
-from fastcpd.runtime.simd import prefetch, store, total, vector_makers
-from fastcpd.runtime.target import CACHE_LINE, VECTOR_BYTES
+from fastcpd.runtime.simd import first_lanes, prefetch, store, total, vector_makers
+from fastcpd.runtime.target import VECTOR_BYTES, padded
 from fastcpd.runtime.threads import parts_for
 from fastcpd.runtime.tile import NO_LINES, TILE_ROWS, multiply_tile
 
 # The weight w: 1; the cell's value; or, with m the model, value / m², and then Σ b value / m follows.
 ONES, VALUES, COUNTS = range(3)
 
-_VECTORS = min(2, CACHE_LINE // VECTOR_BYTES)  # of a strip; beyond a cache line, low ranks would be mostly padding
-_load, _splat = vector_makers(_VECTORS)
-_STRIP, _TILE_ROWS = _VECTORS * VECTOR_BYTES // 8, TILE_ROWS[_VECTORS - 1]
+_load, _splat = vector_makers(2)
+_STRIP, _TILE_ROWS = 2 * VECTOR_BYTES // 8, TILE_ROWS[1]
 _BATCH = 64  # cells that are gathered before they are multiplied
 _ROW_COST = 12  # starting and storing a row's matrix costs about as much as this many cells
 _LEAST_MODEL = 1e-140  # so that 1 / m² stays finite
@@ -31,19 +30,19 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def row_table(height: int, rank: int) -> Table:
-    """An empty table, as these kernels read it."""
-    return Table(height, rank, _FLOAT64, np.array([0, rank + -rank % _STRIP]))
+    """An empty table. Rows are padded to vectors, not strips, so a strip may run into the next row, or a spare one."""
+    return Table(height + 1, rank, _FLOAT64, np.array([0, padded(rank, _FLOAT64)]))
 
 
 @inlined
 def _gather(cells: Any, n: int, c: int) -> Any:
     """One strip of the Khatri-Rao row of cell n."""
-    sources, others, table, width = cells
-    prefetch(table, intp(sources[uintp((n + AHEAD) * others)]) * width + c)
-    product = _load(table, intp(sources[uintp(n * others)]) * width + c)
+    sources, others, table, stride = cells
+    prefetch(table, intp(sources[uintp((n + AHEAD) * others)]) * stride + c)
+    product = _load(table, intp(sources[uintp(n * others)]) * stride + c)
     for other in range(1, others):
-        product = product * _load(table, intp(sources[uintp(n * others + other)]) * width + c)
-    return product
+        product = product * _load(table, intp(sources[uintp(n * others + other)]) * stride + c)
+    return first_lanes(product, stride - c)
 
 
 @inlined
@@ -71,20 +70,21 @@ def _add_outer_products(work: np.ndarray, sizes: Any, sums_at: int, add: bool, l
         for r in range(c, rank, _TILE_ROWS):
             left, right = (as_input(work), weighted_at + r, 1, width), (work, packed_at + c * _BATCH, _STRIP)
             out = work, sums_at + r * width + c, width, add
-            multiply_tile((min(rank - r, _TILE_ROWS), _VECTORS, count), left, right, out, (work, 0, lines, 0, 0))
+            multiply_tile((min(rank - r, _TILE_ROWS), 2, count), left, right, out, (work, 0, lines, 0, 0))
 
 
 @Kernel
 def _grams(
     part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, values: np.ndarray,
-    modes: np.ndarray, table: np.ndarray, width: int, kind: int, factor: np.ndarray, lines: np.ndarray,
+    modes: np.ndarray, table: np.ndarray, stride: int, kind: int, factor: np.ndarray, lines: np.ndarray,
     out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
     """out[i] = the packed Gram matrix of slice i, whose row of the model is `factor[i]`, with weights of that `kind`.
 
-    Rows of the `table` have `width` elements, and `lines` is NO_LINES. The rest is as in `mttkrp_kernel`.
+    Rows of the `table` are `stride` apart, and `lines` is NO_LINES. The rest is as in `mttkrp_kernel`.
     """
-    work, rank, cells = scratch_of(space, part), factor.shape[1], (sources, len(modes[0].rows), table, width)
+    work, rank, cells = scratch_of(space, part), factor.shape[1], (sources, len(modes[0].rows), table, stride)
+    width = rank + -rank % _STRIP
     ratios_at, shares_at, models_at = width, 2 * width, 2 * width + _BATCH
     packed_at = models_at + _BATCH
     weighted_at, sums_at = packed_at + _BATCH * width, packed_at + 2 * _BATCH * width
@@ -125,12 +125,12 @@ def _grams(
 
 def row_grams(layout: Layout, table: Table, kind: int, factor: np.ndarray, rows: slice) -> np.ndarray:
     """The packed Gram matrix of each of those `rows` of `factor`."""
-    starts, rank, width = layout.starts[rows.start : rows.stop + 1], table.rank, int(table.edges[-1])
+    starts, rank, stride = layout.starts[rows.start : rows.stop + 1], table.rank, int(table.edges[-1])
     count, size = len(starts) - 1, packed_size(rank)
     parts = parts_for(int(starts[-1] - starts[0]) * (20 + size / 3) + count * 2 * size)
     cuts, out = even_cuts(starts, parts, _ROW_COST), np.empty((count + parts, size + rank * (kind == COUNTS)))
-    space = workspace(parts, 2 * _BATCH + (2 + 2 * _BATCH + rank) * width, _FLOAT64)
-    _grams(parts, cuts, starts, *layout[1:], table.values, width, kind, factor[rows], NO_LINES, out, space)
+    space = workspace(parts, 2 * _BATCH + (2 + 2 * _BATCH + rank) * (stride + _STRIP), _FLOAT64)
+    _grams(parts, cuts, starts, *layout[1:], table.values, stride, kind, factor[rows], NO_LINES, out, space)
     for part in range(1, parts):
         out[cuts[part, 0] - 1] += out[count + part]
     return out[:count]
@@ -139,10 +139,11 @@ def row_grams(layout: Layout, table: Table, kind: int, factor: np.ndarray, rows:
 @Kernel
 def _model(
     part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, modes: np.ndarray,
-    table: np.ndarray, width: int, factor: np.ndarray, logarithm: bool, out: np.ndarray, space: np.ndarray,
+    table: np.ndarray, stride: int, factor: np.ndarray, logarithm: bool, out: np.ndarray, space: np.ndarray,
 ) -> None:  # fmt: skip
     """out[n] = the model at cell n, or its `logarithm`. The other arguments are those of `_grams`."""
-    work, cells, begin = scratch_of(space, part), (sources, len(modes[0].rows), table, width), cuts[part, 1]
+    work, cells, begin = scratch_of(space, part), (sources, len(modes[0].rows), table, stride), cuts[part, 1]
+    width = stride + -stride % _STRIP
     for row in range(max(cuts[part, 0] - 1, 0), cuts[part + 1, 0]):
         end = min(starts[row + 1], cuts[part + 1, 1])
         _own_row(factor, row, width, work)
@@ -157,8 +158,8 @@ def _model(
 
 def model_at_cells(layout: Layout, table: Table, factor: np.ndarray, logarithm: bool) -> np.ndarray:
     """The model at each cell, in the layout's order, or its logarithm."""
-    out, width = np.empty(len(layout.values)), int(table.edges[-1])
-    parts = parts_for(len(out) * (20 + width))
-    cuts, space = even_cuts(layout.starts, parts), workspace(parts, (1 + _BATCH) * (1 + width), _FLOAT64)
-    _model(parts, cuts, layout.starts, layout.sources, layout.modes, table.values, width, factor, logarithm, out, space)
+    out, stride = np.empty(len(layout.values)), int(table.edges[-1])
+    parts = parts_for(len(out) * (20 + stride))
+    cuts, space = even_cuts(layout.starts, parts), workspace(parts, (1 + _BATCH) * (stride + _STRIP), _FLOAT64)
+    _model(parts, cuts, *layout[:2], layout.modes, table.values, stride, factor, logarithm, out, space)
     return out
