@@ -1,6 +1,6 @@
 """Fast canonical polyadic (CP, PARAFAC) decomposition of tensors."""
 
-from fastcpd import compat, kernels, plot, solvers
+from fastcpd import compat, kernels, losses, plot, solvers, storage
 from fastcpd.algebra.contractions import mode_dot, mttkrp, multi_mode_dot
 from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import identity_tensor, khatri_rao, khatri_rao_except, kron, outer
@@ -13,6 +13,7 @@ from fastcpd.analysis.rank.scan import WeakEvidenceWarning, select_rank
 from fastcpd.constraints import (
     L1,
     Box,
+    Constraint,
     Custom,
     Fixed,
     GroupLasso,
@@ -45,6 +46,7 @@ __all__ = [
     "Box",
     "CPModel",
     "CPResult",
+    "Constraint",
     "ConvergenceWarning",
     "Custom",
     "DegeneracyWarning",
@@ -73,6 +75,7 @@ __all__ = [
     "khatri_rao_except",
     "kron",
     "load",
+    "losses",
     "match",
     "mode_dot",
     "mttkrp",
@@ -86,6 +89,7 @@ __all__ = [
     "save",
     "select_rank",
     "solvers",
+    "storage",
     "to_tensor",
     "to_xarray",
     "tucker",

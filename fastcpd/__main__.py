@@ -11,9 +11,9 @@ import numpy as np
 
 import fastcpd as fc
 from fastcpd.data.intake import as_blocks, complete_storage
-from fastcpd.fitting.cp import PROBLEMS
 from fastcpd.io.files import read_and_describe
 from fastcpd.io.paths import writable_target
+from fastcpd.losses import NAMED
 from fastcpd.runtime.clock import on_first_compile, stopwatch
 from fastcpd.storage.scans import count_cells
 from fastcpd.tensors.coo import as_tensor
@@ -36,7 +36,7 @@ def _parser() -> _Parser:
     parser.add_argument("--rank", type=int, metavar="R", help="the number of components; needed with FILE")
     parser.add_argument("--nonnegative", action="store_true", help="keep every factor nonnegative")
     parser.add_argument("--starts", type=int, default=1, metavar="N", help="keep the best of N starts (default: 1)")
-    parser.add_argument("--loss", choices=tuple(PROBLEMS), default="gaussian", help="poisson is for counts")
+    parser.add_argument("--loss", choices=tuple(NAMED), default="gaussian", help="poisson is for counts")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random start (default: 0)")
     parser.add_argument("--index-base", type=int, choices=(0, 1), help="the first index in FILE (default: detected)")
     parser.add_argument("--modes", nargs="+", metavar="NAME", help="a table's column for each mode, or: matrix")

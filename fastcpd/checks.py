@@ -19,27 +19,38 @@ MOST_DENSE_MODES = 64  # NumPy's limit
 _ALWAYS_FITS = 64 << 20  # bytes, fewer than importing Numba takes. It spares small work the search for the limit
 
 
-def has_masked_entries(value: Any) -> bool:
-    """Whether it is a masked array that hides some, or a list with one."""
-    return any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value]))
+def _is_masked(value: Any) -> bool:
+    return isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
 
 
-def any_array(value: Any, name: str) -> np.ndarray:
-    """`value` as a plain array of any dtype, copied only if it is not one already."""
+def loaded(value: Any, name: str) -> np.ndarray:
+    """`value` as an array in memory, which is a masked one if it hides cells. `np.asarray` would drop the mask."""
     if type(value) is np.ndarray:
         return value
-    if has_masked_entries(value):
-        raise ValueError(f"{name} has masked entries; only the tensor of a fit may have missing values")
     if any(kind.__module__ == "pyttb.tensor" for kind in type(value).__mro__):
         return value.data
     if hasattr(value, "nnz"):
         raise TypeError(f"{name} must be a dense array, not {type(value).__name__}")
     if getattr(value, "chunks", None):  # Dask, Zarr or HDF5, about to be read whole
         fits_in_memory(value.size * value.dtype.itemsize, f"{name}, as an array in memory,")
+        value = value.compute() if hasattr(value, "compute") else value
+    nested = isinstance(value, list | tuple) and value and not set(map(type, value)) <= {int, float, bool}
+    items = [item if hasattr(item, "nnz") else loaded(item, name) for item in value] if nested else None
     try:
-        return np.asarray(value)
+        if items:
+            array = np.ma.stack(items) if any(map(_is_masked, items)) else np.asarray(items)
+        else:
+            array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    return array if _is_masked(array) else np.asarray(array)
+
+
+def any_array(value: Any, name: str) -> np.ndarray:
+    """`value` as a plain array of any dtype, copied only if it is not one already."""
+    if type(value) is not np.ndarray and type(value := loaded(value, name)) is not np.ndarray:
+        raise ValueError(f"{name} has masked entries; only the tensor of a fit may have missing values")
+    return value
 
 
 def dimensions(lengths: tuple[int, ...], name: str, ndim: int | None = None, min_ndim: int = 0) -> None:

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fastcpd import checks
+from fastcpd.kernels.entries import entries
 
+_GATHERED = 1 << 18  # entries of a core that are gathered at a time
 _LONG = 1024  # a mode whose identity matrix is not stored
 
 
@@ -38,12 +40,33 @@ class TuckerModel(NamedTuple):
     core: np.ndarray
     factors: list[np.ndarray]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle an identity factor as its length."""
+        return _with_identities, (
+            self.core,
+            [len(factor) if is_identity(factor) else factor for factor in self.factors],
+        )
+
+
+Model = CPModel | TuckerModel
+
+
+def _with_identities(core: np.ndarray, factors: list[Any]) -> TuckerModel:
+    return TuckerModel(core, [identity(each, core.dtype) if isinstance(each, int) else each for each in factors])
+
+
+def is_fit(value: Any) -> bool:
+    """Whether it is the result of a fit, or one of its starts, which stands for its `model`."""
+    return isinstance(getattr(value, "model", None), CPModel | TuckerModel)
+
 
 def is_model(value: Any) -> bool:
-    """Whether `value` is a CP or Tucker object: ours, TensorLy's or pyttb's."""
+    """Whether `value` is a CP or Tucker object: ours, TensorLy's or pyttb's, or a fit."""
     if type(value) in (np.ndarray, list):
         return False
-    return isinstance(getattr(value, "factors", getattr(value, "factor_matrices", None)), (list, tuple))
+    return is_fit(value) or isinstance(
+        getattr(value, "factors", getattr(value, "factor_matrices", None)), (list, tuple)
+    )
 
 
 def is_pair(value: Any) -> bool:
@@ -60,11 +83,13 @@ def identity(length: int, dtype: np.dtype) -> np.ndarray:
     return sliding_window_view((np.arange(2 * length - 1) == length - 1).astype(dtype), length)[::-1]
 
 
-def is_long_identity(factor: np.ndarray) -> bool:
-    """Whether it is such a view, which must never be copied. Its diagonals are constant, so its edges tell."""
-    if not (_LONG < len(factor) == factor.shape[1] and factor.strides == (-factor.itemsize, factor.itemsize)):
+def is_identity(factor: Any) -> bool:
+    """Whether it is an identity matrix, so that products with it can be skipped. A long one must never be copied."""
+    if not isinstance(factor, np.ndarray) or factor.shape != (len(factor),) * 2 or not factor.size:
         return False
-    return factor[0, 0] == 1 and not (factor[0, 1:].any() or factor[1:, 0].any())
+    if factor.strides == (-factor.itemsize, factor.itemsize):  # its diagonals are constant, so its edges tell
+        return factor[0, 0] == 1 and not (factor[0, 1:].any() or factor[1:, 0].any())
+    return bool((factor.diagonal() == 1).all()) and np.count_nonzero(factor) == len(factor)
 
 
 def _is_ready(model: Any) -> bool:
@@ -82,14 +107,15 @@ def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
     """Check a (weights, factors) or (core, factors) pair, and give its arrays one float dtype."""
     if _is_ready(model):
         return CPModel(model[0], list(map(np.ascontiguousarray, model[1])))
+    if is_fit(model):
+        return as_model(model.model, name)
     if hasattr(model, "factor_matrices"):  # pyttb
         model = model.weights if hasattr(model, "weights") else model.core.double(), model.factor_matrices
     is_sequence = isinstance(model, tuple) or (isinstance(model, Iterable) and not isinstance(model, str | np.ndarray))
     pair = list(model) if is_sequence else []
     if len(pair) != 2 or (isinstance(pair[1], np.ndarray) and pair[1].ndim < 3):
         raise TypeError(
-            f"{name} must be a pair (weights, factors) or (core, factors), such as a fit's .model; "
-            f"got {type(model).__name__}"
+            f"{name} must be a pair (weights, factors) or (core, factors), or a fit; got {type(model).__name__}"
         )
     factors = checks.real_arrays(pair[1], f"{name}.factors", 2)
     if len(factors) < 2:
@@ -102,5 +128,39 @@ def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
         raise ValueError(f"{name}.core has shape {first.shape}, but its factors have {columns} columns")
     dtype = checks.working_dtype(first, *factors)
     kind = CPModel if first.ndim == 1 else TuckerModel
-    converted = [identity(len(f), dtype) if is_long_identity(f) else np.ascontiguousarray(f, dtype) for f in factors]
+    converted = [
+        identity(len(f), dtype) if kind is TuckerModel and is_identity(f) else np.ascontiguousarray(f, dtype)
+        for f in factors
+    ]
     return kind(first.astype(dtype, copy=False), converted)
+
+
+def summands(model: Model) -> list[np.ndarray]:
+    """The factors of the same tensor as a CP model with unit weights. Each longest fibre of a core is a component."""
+    first, factors = model
+    if isinstance(model, CPModel):
+        return [factors[0] * first, *factors[1:]]
+    mode = first.shape.index(max(first.shape))
+    fibres = np.moveaxis(first, mode, 0)
+    columns = iter(np.indices(fibres.shape[1:]).reshape(first.ndim - 1, -1))
+    fibres = fibres.reshape(len(fibres), -1)
+    fibres = np.ascontiguousarray(fibres) if is_identity(factors[mode]) else factors[mode] @ fibres
+    return [fibres if other == mode else factor[:, next(columns)].copy() for other, factor in enumerate(factors)]
+
+
+def model_at(model: Model, coords: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Fill `out` with a model's entries at checked `coords`. A Tucker factor may be None, for the identity."""
+    core = model[0]
+    factors: list[Any] = [None if model[0].ndim > 1 and is_identity(each) else each for each in model[1]]
+    whole = [mode for mode, factor in enumerate(factors) if factor is None]
+    if not whole:
+        entries(core, factors, coords, out)
+        return out
+    core = np.moveaxis(core, whole, range(len(whole)))
+    for start in range(0, len(out), step := max(1, _GATHERED // core[(0,) * len(whole)].size)):
+        indices = coords[start : start + step].T
+        rest = core[tuple(indices[whole])]
+        for factor, rows in zip(factors, indices, strict=True):
+            rest = rest if factor is None else np.einsum("nr...,nr->n...", rest, factor[rows])
+        out[start : start + step] = rest
+    return out

@@ -9,13 +9,15 @@ from numpy.typing import ArrayLike
 
 from fastcpd import checks
 from fastcpd.algebra import sparse
+from fastcpd.data.alignment import aligned_model
 from fastcpd.data.chunked.grid import Blocks
 from fastcpd.data.intake import as_blocks, complete_storage
 from fastcpd.kernels.dense.permute import contiguous, copy_into
-from fastcpd.models import CPModel, TuckerModel, as_model, is_model, is_pair
+from fastcpd.models import CPModel, TuckerModel, as_model, is_identity, is_model, is_pair
 from fastcpd.output import write_result
 from fastcpd.storage.dense import Dense, cheapest_order
 from fastcpd.tensors.coo import COO, as_tensor
+from fastcpd.tensors.labels import labels_of
 
 
 def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> np.ndarray:
@@ -145,14 +147,15 @@ def _model_mttkrp(model: CPModel | TuckerModel, factors: list[np.ndarray], mode:
     own, projected = (
         model.factors[mode],
         [
-            mine.T @ theirs
+            theirs if is_identity(mine) else mine.T @ theirs
             for other, (mine, theirs) in enumerate(zip(model.factors, factors, strict=True))
             if other != mode
         ],
     )
     if isinstance(model, CPModel):
         return own * model.weights @ math.prod(projected)
-    return own @ mttkrp(model.core, [*projected[:mode], None, *projected[mode:]], mode)
+    product = mttkrp(model.core, [*projected[:mode], None, *projected[mode:]], mode)
+    return product if is_identity(own) else own @ product
 
 
 def mttkrp(
@@ -194,7 +197,7 @@ def mttkrp(
     mode = checks.index(mode, len(shape))
     own_weights = None
     if is_pair(factors) or is_model(factors):
-        model = as_model(factors, "factors")
+        model = aligned_model(factors, labels_of(tensor), "factors")
         own_weights, factors = model.weights if isinstance(model, CPModel) else None, model.factors
     items = checks.array_list(factors, "factors")
     if len(items) != len(shape):
@@ -214,7 +217,7 @@ def mttkrp(
     if isinstance(array, tuple):
         result = _model_mttkrp(array, others, mode)
     else:
-        result = complete_storage(array, dtype).mttkrp(others, mode)[:, :rank]
+        result = complete_storage(array, dtype).mttkrp(others, mode)
     if out is None:
         return contiguous(result)
     return write_result(out, result.shape, dtype, (), lambda target: copy_into(target, result))

@@ -1,6 +1,5 @@
 """The entries of a model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,10 @@ from numpy.typing import ArrayLike
 from fastcpd import checks
 from fastcpd.algebra.contractions import multiply_all
 from fastcpd.kernels.dense.reconstruct import reconstruct
-from fastcpd.kernels.entries import all_within, entries
-from fastcpd.models import TuckerModel, as_model, is_long_identity
+from fastcpd.kernels.entries import all_within
+from fastcpd.models import TuckerModel, as_model, is_fit, is_identity, model_at
 from fastcpd.output import write_result
+from fastcpd.tensors.labels import Labels, indices_of
 
 _INDEX = np.dtype(np.intp)
 
@@ -21,7 +21,7 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
 
     Parameters
     ----------
-    model : CPModel, TuckerModel or pair
+    model : CPModel, TuckerModel, pair or fit
         Or one of TensorLy's or pyttb's. Weights of None are ones.
     out : ndarray, optional
         Where to write the result.
@@ -39,29 +39,13 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """
     checked = as_model(model)
     if isinstance(checked, TuckerModel):
-        modes = [mode for mode, factor in enumerate(checked.factors) if not is_long_identity(factor)] or [0]
+        modes = [mode for mode, factor in enumerate(checked.factors) if not is_identity(factor)] or [0]
         return multiply_all(checked.core, {mode: checked.factors[mode] for mode in modes}, out)
     weights, factors = checked
     shape = tuple(map(len, factors))
     shortest = shape.index(min(shape))
     factors[shortest] = factors[shortest] * weights
     return write_result(out, shape, weights.dtype, factors, lambda result: reconstruct(factors, result.ravel()))
-
-
-def model_at(core: np.ndarray, factors: Sequence[Any], coords: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """`entries`, where a factor may be None for the identity: its index then picks a part of the core."""
-    whole = [mode for mode, factor in enumerate(factors) if factor is None]
-    if not whole:
-        entries(core, factors, coords, out)
-        return out
-    core = np.moveaxis(core, whole, range(len(whole)))
-    for start in range(0, len(out), step := max(1, (1 << 18) // core[(0,) * len(whole)].size)):
-        indices = coords[start : start + step].T
-        rest = core[tuple(indices[whole])]
-        for factor, rows in zip(factors, indices, strict=True):
-            rest = rest if factor is None else np.einsum("nr...,nr->n...", rest, factor[rows])
-        out[start : start + step] = rest
-    return out
 
 
 def _checked_coords(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -72,15 +56,24 @@ def _checked_coords(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
     return np.require(checks.coordinates(coords, shape), _INDEX, ["C", "A"])
 
 
+def _labelled_coords(table: Any, labels: Labels) -> np.ndarray:
+    """The indices of the cells that the rows of a table name."""
+    if lacking := [name for name in labels if name not in table.columns]:
+        raise ValueError(f"coords needs a column for each of the fit's modes, but lacks {lacking}")
+    columns = [table[name] if known is None else indices_of(table[name], known, name) for name, known in labels.items()]
+    return np.transpose(columns)
+
+
 def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """A CP or Tucker model's entries at `coords`, without forming the tensor.
 
     Parameters
     ----------
-    model : CPModel, TuckerModel or pair
-        As for `to_tensor`.
+    model : CPModel, TuckerModel, pair or fit
+        As for `to_tensor`. A fit gives the mean of the data under its loss.
     coords : array_like of shape (n, N)
-        A cell's indices in each row, counted from 0.
+        A cell's indices in each row, counted from 0. For a labelled fit, a pandas table holds
+        labels, in a column named for each mode.
     out : ndarray, optional
         Where to write the result.
 
@@ -94,8 +87,15 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
     >>> fc.predict(model, [[1, 1], [0, 0]])
     array([60.,  2.])
     """
-    core, factors = as_model(model)
-    places = _checked_coords(coords, tuple(map(len, factors)))
-    bases = factors if core.ndim == 1 else [None if is_long_identity(factor) else factor for factor in factors]
-    inputs = core, places
-    return write_result(out, (len(places),), core.dtype, inputs, lambda result: model_at(core, bases, places, result))
+    checked = as_model(model)
+    if (labels := getattr(model, "labels", None)) and hasattr(coords, "columns"):
+        coords = _labelled_coords(coords, labels)
+    places = _checked_coords(coords, tuple(map(len, checked.factors)))
+
+    def fill(result: np.ndarray) -> None:
+        model_at(checked, places, result)
+        if loss is not None:
+            result[:] = loss.mean(result)
+
+    loss = getattr(model, "loss", None) if is_fit(model) else None
+    return write_result(out, (len(places),), checked[0].dtype, (checked[0], places), fill)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.storage.sparse import Sparse
-from fastcpd.tensors.coo import COO
+from fastcpd.tensors.coo import COO, from_sorted
 from fastcpd.tensors.sorting import index_dtype, stable_order
 
 
@@ -20,7 +20,7 @@ def _refuse_out(out: Any) -> None:
 def _of_distinct(indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> COO:
     """From cells that need sorting, but no checks."""
     order = stable_order(indices, shape)
-    return COO._of_sorted([column.take(order) for column in indices], values.take(order), shape)
+    return from_sorted([column.take(order) for column in indices], values.take(order), shape)
 
 
 def unfold(tensor: COO, mode: int, others: Sequence[int], out: Any) -> COO:
@@ -29,13 +29,13 @@ def unfold(tensor: COO, mode: int, others: Sequence[int], out: Any) -> COO:
     width = math.prod(tensor.shape[other] for other in others)
     if width > checks.LONGEST_MODE:
         raise ValueError(f"the unfolding would have {width:,} columns, which is more than an index can count")
-    rows = tensor._indices[mode]
+    rows = tensor.indices[mode]
     columns: np.ndarray = np.zeros(tensor.nnz, index_dtype(width + 1))
     for other in others:
         columns *= tensor.shape[other]
-        columns += tensor._indices[other]
+        columns += tensor.indices[other]
     if [mode, *others] == list(range(tensor.ndim)):  # the entries keep their order
-        return COO._of_sorted([rows, columns], tensor.values, (tensor.shape[mode], width))
+        return from_sorted([rows, columns], tensor.values, (tensor.shape[mode], width))
     return _of_distinct([rows, columns], tensor.values, (tensor.shape[mode], width))
 
 
@@ -43,7 +43,7 @@ def fold(matrix: COO, mode: int, others: Sequence[int], shape: tuple[int, ...], 
     """The inverse of `unfold`."""
     _refuse_out(out)
     coords = np.empty((len(shape), matrix.nnz), np.int64)
-    coords[mode], columns = matrix._indices[0], matrix._indices[1].astype(np.int64)
+    coords[mode], columns = matrix.indices[0], matrix.indices[1].astype(np.int64)
     for other in reversed(others):
         columns, coords[other] = np.divmod(columns, shape[other])
     return _of_distinct(list(coords), matrix.values, shape)

@@ -51,8 +51,9 @@ def to_xarray(fit: Result) -> Any:
         name: ([name], _index(pandas, labels.copy())) for name, labels in dimensions.items() if labels is not None
     }
     for name, component, factor in zip(dimensions, inner, factors, strict=True):
-        variables[unused(f"{name}_factor")] = [name, component], factor.copy()
+        # The identity of a long whole mode is a read-only view, which a copy would blow up.
+        variables[unused(f"{name}_factor")] = [name, component], factor.copy() if factor.flags.forc else factor
         if component not in coords:
             coords[component] = [component], pandas.Index(np.arange(factor.shape[1]), copy=False)
     attrs = {field: getattr(fit, field) for field in ("rel_error", "objective", "n_iter", "stop_reason")}
-    return xarray.Dataset(variables, coords, attrs | {"loss": fit.setting.loss})
+    return xarray.Dataset(variables, coords, attrs | {"loss": getattr(fit.setting.loss, "name", fit.setting.loss)})

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.fitting.alignment import Alignment
-from fastcpd.fitting.results import Result
+from fastcpd.data.alignment import Alignment, labelled_model
 from fastcpd.models import CPModel, as_model
 from fastcpd.solvers.cp.normalize import reciprocal
 
@@ -29,7 +28,7 @@ class Match(NamedTuple):
 
 def cp_model(model: Any, name: str) -> CPModel:
     """A CP model or a fit's, checked, in float64."""
-    checked = as_model(model.model if isinstance(model, Result) else model, name)
+    checked = as_model(model, name)
     if not isinstance(checked, CPModel):
         raise TypeError(f"{name} must be a CP model, not a Tucker model")
     if not all(np.isfinite(array).all() for array in (checked.weights, *checked.factors)):
@@ -58,7 +57,7 @@ def match(model_a: Any, model_b: Any) -> Match:
     Parameters
     ----------
     model_a, model_b : CP model or CPResult
-        Of one shape. Labelled fits are aligned. If the ranks differ, the lower sets the number of pairs.
+        Of one shape. Labelled fits and factors are aligned. If the ranks differ, the lower sets the number of pairs.
 
     Returns
     -------
@@ -73,9 +72,10 @@ def match(model_a: Any, model_b: Any) -> Match:
     """
     from scipy.optimize import linear_sum_assignment  # noqa: PLC0415 - slow to import
 
+    model_b, labels_b = labelled_model(model_b, "model_b", getattr(model_a, "labels", None))
+    model_a, labels_a = labelled_model(model_a, "model_a", labels_b)
     a, b = cp_model(model_a, "model_a").factors, cp_model(model_b, "model_b").factors
-    if isinstance(model_a, Result) and isinstance(model_b, Result):
-        a = Alignment.of(model_a, model_b.labels, "model_b").factors(a)
+    a = Alignment.of(labels_a, len(a), labels_b, "model_b").factors(a)
     if (shape_a := tuple(map(len, a))) != (shape_b := tuple(map(len, b))):
         raise ValueError(f"model_a has shape {shape_a}, but model_b has shape {shape_b}")
     ranks = a[0].shape[1], b[0].shape[1]

@@ -1,40 +1,41 @@
 """`outliers`: the slices that pull a fit, and those that it does not describe."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fastcpd import checks
 from fastcpd.analysis.matching import unit_columns
-from fastcpd.fitting.alignment import fitted_data
-from fastcpd.fitting.impute import summands
-from fastcpd.fitting.results import Result, any_fit
-from fastcpd.models import CPModel
+from fastcpd.fitting.results import Result, any_fit, fitted_data
+from fastcpd.models import CPModel, is_identity, summands
 from fastcpd.storage.scans import in_safe_units
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outliers:
-    """Two measures of each slice of one mode, in the fit's order.
+    """Measures of each slice of one mode, in the fit's order.
 
     Attributes
     ----------
     leverage : ndarray
         From 0 to 1: how far the slice's row of the factor lies from the others. It sums to the factor's rank.
     residual : ndarray
-        The sum of squares of data - model over the slice's known cells, unweighted.
+        The slice's deviance, under the fit's loss and weights: by default, the sum of squares of data - model.
     name : hashable
         The mode's.
     labels : ndarray
         Each slice's label, or its index.
+    excess : ndarray
+        `residual` for each known cell, or for counts each event, over that of the median slice.
     """
 
     leverage: np.ndarray
     residual: np.ndarray
     name: Hashable
     labels: np.ndarray
+    excess: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def __repr__(self) -> str:
         highest = (
@@ -46,18 +47,27 @@ class Outliers:
 
 def _leverage(factor: np.ndarray) -> np.ndarray:
     """The diagonal of the projection onto the columns, which may be dependent."""
+    if is_identity(factor):
+        return np.ones(len(factor))
     basis, values, _ = np.linalg.svd(unit_columns(factor.astype(np.float64))[0], full_matrices=False)
     return np.square(basis[:, values > values.max() * len(values) * np.finfo(factor.dtype).eps]).sum(axis=1)
 
 
+def _excess(deviances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """A slice with no known cell has none. If most slices are fitted exactly, the others' is infinite."""
+    rates = deviances / np.where(sizes > 0, sizes, np.inf)
+    median = np.median(rates[sizes > 0]) if sizes.any() else 0
+    return rates / median if median else np.where(rates > 0, np.inf, 0)
+
+
 def outliers(fit: Result, tensor: Any, mode: Any = 0, *, observed: Any = None) -> Outliers:
-    """The leverage and the residual of each slice of one mode.
+    """The leverage, the residual and the excess residual of each slice of one mode.
 
     Parameters
     ----------
     fit : CPResult or TuckerResult
     tensor : array_like or sparse tensor
-        The data of the fit. Cells that the fit was told are missing do not count.
+        The data of the fit. The fit's weights are used, and cells that it was told are missing do not count.
     mode : int or name
         The mode of the slices.
     observed : array_like or "stored", optional
@@ -77,14 +87,16 @@ def outliers(fit: Result, tensor: Any, mode: Any = 0, *, observed: Any = None) -
     mode = any_fit(fit).mode(mode)
     data, alignment = fitted_data(fit, tensor, observed)
     stored, place = data.storage(checks.FLOAT64), alignment.modes.index(mode)
+    safe = in_safe_units(stored, True)
     # Never scaled up: squares that underflow would do so on the way back too, and a larger model could overflow.
-    stored = min(stored, in_safe_units(stored, True), key=lambda each: each.scale)
+    stored = safe if safe.scale < 1 and fit.loss.least_squares else stored
     first, *others = (factor.astype(np.float64) for factor in summands(alignment.model(fit.model)))
-    residual = np.empty(fit.shape[mode])
-    residual[alignment.rows[place]] = stored.slice_residuals([first * stored.scale, *others], place)
-    with np.errstate(over="ignore", under="ignore"):
-        residual = residual / stored.scale / stored.scale
+    data_fit, (residual, sizes) = fit.loss.bind(stored, first.shape[1]), np.empty((2, fit.shape[mode]))
+    residual[alignment.rows[place]] = data_fit.slice_deviances([first * stored.scale, *others], place)
+    sizes[alignment.rows[place]] = data_fit.slice_sizes(place)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        excess, residual = _excess(residual, sizes), residual / stored.scale / stored.scale
     factor = fit.model.factors[mode]
     leverage = _leverage(factor * (fit.model.weights != 0) if isinstance(fit.model, CPModel) else factor)
     name, labels = list(fit.dimensions.items())[mode]
-    return Outliers(leverage, residual, name, np.arange(len(factor)) if labels is None else labels.copy())
+    return Outliers(leverage, residual, name, np.arange(len(factor)) if labels is None else labels.copy(), excess)

@@ -20,11 +20,11 @@ from fastcpd.compat.handover import (
     require_operands,
     require_plain,
 )
+from fastcpd.data.intake import complete_storage
 from fastcpd.extras import importing
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.threads import serial_kernels
 from fastcpd.solvers.cp.normalize import leading_signs
-from fastcpd.storage.base import storage
 from fastcpd.storage.sparse import Sparse
 from fastcpd.storage.sparse_ttm import sparse_product
 from fastcpd.tensors.coo import COO, as_tensor
@@ -131,7 +131,7 @@ class AcceleratedTensor(pyttb.tensor):
         if is_small(self.data, LEAN) or self.ndims < 2 or not np.can_cast(self.data.dtype, np.float64):
             return None
         data = as_tensor(self.data, 2)
-        return math.sqrt(storage(data, checks.working_dtype(data)).squared_norm)
+        return math.sqrt(complete_storage(data, checks.working_dtype(data)).squared_norm)
 
     @instead_of(pyttb.tensor.ttm)
     def ttm(self, matrix: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:
@@ -188,7 +188,7 @@ class AcceleratedSptensor(pyttb.sptensor):
     @instead_of(pyttb.sptensor.norm)
     def norm(self) -> float:
         coo = self._operand()
-        return math.sqrt(storage(coo, coo.dtype).squared_norm)
+        return math.sqrt(complete_storage(coo, coo.dtype).squared_norm)
 
     @instead_of(pyttb.sptensor.ttm)
     def ttm(self, matrices: Any, dims: Any = None, exclude_dims: Any = None, transpose: bool = False) -> Any:

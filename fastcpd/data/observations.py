@@ -1,87 +1,131 @@
 """The data of a fit: the tensor, which of its cells are known, and their weights."""
 
+import abc
+import dataclasses
 import math
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.storage.base import Origin, Storage, storage
-from fastcpd.storage.weighted import WeightedDense, WeightedSparse
-from fastcpd.tensors.coo import COO, as_coo, as_tensor, check_indexable
-from fastcpd.tensors.labels import Labels, labels_of
+from fastcpd.data.mask import Mask
+from fastcpd.storage.base import Factors, Found, Origin, Storage
+from fastcpd.tensors.coo import COO, as_coo
+from fastcpd.tensors.labels import Labels
 
-_WIDEST_WEIGHTS = 1e4  # the largest over the median, in float32
+_WIDEST_WEIGHTS = 1e4  # the largest over the median, beyond which float32 would lose the lighter cells of a slice
+_SAMPLE = 10_007  # weights whose quantiles stand for all; a prime, so that the stride misses regular patterns
+_HEAVIEST_POWER = 0.7  # of the largest float, which leaves room for a weight times a squared value
+_CLIPPED = 0.99  # the quantile at which weights are cut off, so that a few heavy cells do not set their mean
 
 
-class Observations(NamedTuple):
-    """Checked data.
+@dataclass(frozen=True, eq=False)
+class Observations(abc.ABC):
+    """Checked data. Each subclass is one way to hold it, and nothing outside them asks which.
+
+    Data is made of *parts*, each of them dense or sparse and in memory: the whole, or else its chunks.
 
     Attributes
     ----------
-    tensor : ndarray or COO
-        With NaN in its missing cells.
+    tensor
+        In a part, it has NaN in its missing cells.
     weights : ndarray or None
-        For each cell or stored entry, and 0 exactly where that is NaN.
+        In a part, one for each of `values`, and 0 exactly where that is NaN.
     stored : bool
-        Whether the cells that a COO does not store are missing.
-    hidden : ndarray or None
-        The cells that `observed` or `entry_weights` hid, as the packed bits of a dense mask; or for a COO,
-        as rows of indices.
+        Whether the cells that a sparse tensor does not store are missing.
     labels : dict or None
     by_slice : bool
-        Whether to give each slice a problem of its own even if no cell is missing.
+        Whether to give each slice a Gram matrix of its own even if no cell is missing.
+    mask : callable
+        Returns a copy of the mask and the weights that the user gave, for a fit to keep.
     """
 
-    tensor: np.ndarray | COO
-    weights: np.ndarray | None = None
+    tensor: Any
+    weights: Any = None
     stored: bool = False
-    hidden: Any = None
     labels: Labels | None = None
     by_slice: bool = False
+    mask: Callable[[], Mask] = Mask
+
+    is_sparse = False
 
     @property
-    def is_sparse(self) -> bool:
-        return isinstance(self.tensor, COO)
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    @abc.abstractmethod
+    def storage(self, dtype: np.dtype) -> Storage:
+        """The data, to be multiplied in `dtype`."""
+
+    @abc.abstractmethod
+    def masked(self, observed: Any, weights: Any, origin: Origin | None = None) -> "Observations":
+        """With cells missing where `observed` is false, and with `weights`, which are checked. Either may be None.
+
+        `origin` is where a chunk lies in the whole, for error messages.
+        """
+
+    @abc.abstractmethod
+    def reweighted(self, cells: COO) -> "Observations":
+        """With the weight of each listed cell multiplied by its value there. 0 makes it missing."""
+
+    @abc.abstractmethod
+    def with_unit_mode(self) -> "Observations":
+        """The same with a last mode of length 1."""
+
+    def under(self, mask: Mask) -> "Observations":
+        """With all of a fit's mask applied."""
+        data = self.replace(stored=True) if mask.stored and self.is_sparse else self
+        data = data.masked(mask.known, mask.weights)
+        return data if mask.cells is None else data.reweighted(mask.cells)
+
+    def map_parts(self, function: Callable[[Any, Origin], Found]) -> list[Found]:
+        """What `function(part, its origin)` finds in each part, where that part lies."""
+        return [function(self, (0,) * len(self.shape))]
+
+    def sum_parts(self, function: Callable[[Any, Factors], Any], factors: Factors) -> Any:
+        """The sum of `function(part, its rows of each factor)`."""
+        return function(self, factors)
+
+    def join_parts(self, function: Callable[..., Any], factors: Factors, out: Any) -> Any:
+        """The tensor that has `function(part, its rows of each factor)` in the place of each part. It may be lazy."""
+        return function(self, factors, out)
 
     @property
     def dtype(self) -> np.dtype:
-        """To fit in. Beside a far heavier cell, float32 would lose the others of its slice."""
+        """The precision to fit in."""
         dtype = checks.working_dtype(self.tensor)
         if dtype != checks.FLOAT32 or self.weights is None:
             return dtype
-        largest, medians, counts = np.transpose(self._weight_spreads())
+        largest, medians, _, counts = np.transpose(self.map_parts(_weight_summary))
         if not counts.any():
             return dtype
         median = np.quantile(medians, 0.5, weights=counts, method="inverted_cdf")
         return checks.FLOAT64 if largest.max() > _WIDEST_WEIGHTS * median else dtype
 
-    def _weight_spreads(self) -> list[tuple[float, float, int]]:
-        """For each part of the data, its largest weight, and the median and the number of its positive ones."""
-        weights = cast(np.ndarray, self.weights).ravel(order="K")
-        if not (count := int(np.count_nonzero(weights))):
-            return [(0, 0, 0)]
-        sample = weights[:: 1 + count // 10_007]
-        sample = sample if sample.any() else weights  # the stride may have met only gaps
-        return [(float(weights.max()), float(np.median(sample[sample > 0])), count)]
+    def ordinary_weight(self) -> float:
+        """The mean weight of the known cells, with the heaviest hundredth cut down to the rest."""
+        if self.weights is None:
+            return 1.0
+        _, _, means, counts = np.transpose(self.map_parts(_weight_summary))
+        return float(np.average(means, weights=counts)) if counts.any() else 1.0
 
-    def with_unit_mode(self) -> "Observations":
-        """The same with a last mode of length 1."""
-        tensor, weights = self.tensor, self.weights
-        if isinstance(tensor, COO):
-            indices = *tensor._indices, np.zeros(tensor.nnz, np.int32)
-            return self._replace(tensor=COO._of_sorted(indices, tensor.values, (*tensor.shape, 1)))
-        return self._replace(tensor=tensor[..., None], weights=None if weights is None else weights[..., None])
 
-    def storage(self, dtype: np.dtype) -> Storage:
-        """The data, to be multiplied in `dtype`."""
-        if self.weights is None and not (self.stored or self.by_slice):
-            complete = storage(self.tensor, dtype)
-            if not math.isnan(complete.squared_norm):
-                return complete
-        if isinstance(self.tensor, COO):
-            return WeightedSparse(self.tensor, dtype, 1.0, self.weights, zeros=not self.stored)
-        return WeightedDense(self.tensor, dtype, 1.0, self.weights)
+def _weight_summary(part: Observations, _: Origin) -> tuple[float, float, float, int]:
+    """The largest weight, and the median, the clipped mean and the number of the positive ones."""
+    if part.weights is None:
+        return 1, 1, 1, math.prod(part.shape)
+    weights = part.weights.ravel(order="K")
+    if not (count := int(np.count_nonzero(weights))):
+        return 0, 0, 0, 0
+    sample = weights[:: 1 + count // _SAMPLE]
+    sample = (sample[sample > 0] if sample.any() else weights[weights > 0]).astype(np.float64)
+    median, top = np.quantile(sample, [0.5, _CLIPPED], method="lower")
+    return float(weights.max()), median, np.minimum(sample, top).mean(), count
 
 
 def check_broadcasts(lengths: tuple[int, ...], name: str, shape: tuple[int, ...]) -> None:
@@ -105,7 +149,8 @@ def _refuse(bad: np.ndarray, array: np.ndarray, name: str, rule: str, origin: Or
         raise ValueError(f"{name} has {np.broadcast_to(array, bad.shape)[place]} at index {where}; {rule}")
 
 
-def _known(observed: Any, shape: tuple[int, ...], origin: Origin | None) -> np.ndarray:
+def checked_mask(observed: Any, shape: tuple[int, ...], origin: Origin | None) -> np.ndarray:
+    """`observed` as booleans that broadcast to `shape`."""
     mask = per_cell(observed, "observed", shape)
     if mask.dtype != bool:
         rule = "it must be true or 1 where a value is known, else 0"
@@ -114,7 +159,7 @@ def _known(observed: Any, shape: tuple[int, ...], origin: Origin | None) -> np.n
 
 
 def _heaviest(dtype: np.dtype) -> float:
-    return float(np.finfo(dtype).max) ** 0.7
+    return float(np.finfo(dtype).max) ** _HEAVIEST_POWER
 
 
 def refuse_faint_weights(largest: float, dtype: np.dtype) -> None:
@@ -123,7 +168,7 @@ def refuse_faint_weights(largest: float, dtype: np.dtype) -> None:
         raise ValueError(f"entry_weights are all below {least:.0e}, which is too small for {dtype}")
 
 
-def _apply_weights(values: np.ndarray, weights: np.ndarray, origin: Origin | None) -> np.ndarray:
+def applied_weights(values: np.ndarray, weights: np.ndarray, origin: Origin | None) -> np.ndarray:
     """The weights, with 0 where `values` is NaN. `values` gets NaN where they are 0."""
     known, most = ~np.isnan(values), _heaviest(values.dtype)
     bad = known & ~((weights >= 0) & (weights < np.float64(most)))
@@ -134,74 +179,3 @@ def _apply_weights(values: np.ndarray, weights: np.ndarray, origin: Origin | Non
         refuse_faint_weights(result.max(), values.dtype)
     values[result == 0] = np.nan
     return result
-
-
-def _entry_weights(tensor: COO, given: Any, stored: bool) -> np.ndarray | None:
-    """A weight for each stored entry, or None if absent cells have weights too."""
-    sparse = None if type(given) is np.ndarray else as_coo(given, "entry_weights")
-    if sparse is not None:
-        if sparse.shape != tensor.shape or not all(map(np.array_equal, sparse._indices, tensor._indices)):
-            raise ValueError("sparse entry_weights must have the shape and the coordinates of tensor")
-        return sparse.values
-    if np.ndim(given) != 1:
-        weights = np.broadcast_to(per_cell(given, "entry_weights", tensor.shape), tensor.shape)
-        return weights[tensor._indices] if stored else None
-    weights = checks.real_array(given, "entry_weights", may_be_empty=True)
-    if len(weights) != tensor.nnz:
-        raise ValueError(f"entry_weights has {len(weights)} entries, but tensor stores {tensor.nnz}")
-    if not tensor._as_given:
-        raise ValueError(
-            "tensor has sorted its entries, so the order of entry_weights is ambiguous; "
-            "pass COO(coords, weights, shape) instead"
-        )
-    return weights
-
-
-def _of_dense(
-    tensor: np.ndarray | COO, masked: Any, observed: Any, entry_weights: Any, origin: Origin | None
-) -> Observations:
-    cell = checks.working_dtype(tensor).itemsize * (1 if entry_weights is None else 3) + 1
-    checks.fits_in_memory(math.prod(tensor.shape) * cell, f"a masked or weighted dense copy of shape {tensor.shape}")
-    known = True if observed is None else _known(observed, tensor.shape, origin)
-    weights = None if entry_weights is None else per_cell(entry_weights, "entry_weights", tensor.shape)
-    values = tensor.to_dense() if isinstance(tensor, COO) else tensor.astype(checks.working_dtype(tensor))
-    hidden = np.broadcast_to(np.logical_not(known) | (weights is not None and weights == 0), values.shape)
-    for mask in masked, hidden:
-        np.copyto(values, np.nan, where=mask)
-    weights = None if weights is None else _apply_weights(values, weights, origin)
-    return Observations(values, weights, hidden=np.packbits(hidden) if hidden.any() else None)
-
-
-def check_stored(observed: str, is_sparse: bool) -> None:
-    """Refuse any other word, and a tensor that stores every cell."""
-    checks.choice(observed, "observed", ("stored",))
-    if not is_sparse:
-        raise ValueError('observed="stored" needs a sparse tensor; give a dense one a mask, or NaN in its gaps')
-
-
-def observe(tensor: Any, observed: Any = None, entry_weights: Any = None, origin: Origin | None = None) -> Observations:
-    """Check the arguments of a fit, or the chunk of them at `origin`, and hold them in memory.
-
-    The data is copied only if cells are to be hidden or weighted.
-    """
-    if isinstance(tensor, Observations):
-        return tensor
-    labels, masked = labels_of(tensor), np.False_
-    if type(tensor) is not np.ndarray and checks.has_masked_entries(tensor):
-        tensor = np.ma.asarray(tensor)
-        tensor, masked = tensor.data, tensor.mask
-    tensor, stored = as_tensor(tensor, 2), isinstance(observed, str)
-    if not isinstance(tensor, COO):
-        check_indexable(tensor.ndim, "tensor")
-    if stored:
-        check_stored(observed, isinstance(tensor, COO))
-    if entry_weights is None and not masked.any() and (observed is None or stored):
-        return Observations(tensor, stored=stored, labels=labels)
-    if isinstance(tensor, COO) and (observed is None or stored):
-        given = _entry_weights(tensor, entry_weights, stored)
-        if given is not None:
-            values = tensor.values.copy()
-            weights = _apply_weights(values, given, origin)
-            hidden = np.transpose([column[given == 0] for column in tensor._indices]) if not given.all() else None
-            return Observations(COO._of_sorted(tensor._indices, values, tensor.shape), weights, stored, hidden, labels)
-    return _of_dense(tensor, masked, observed, entry_weights, origin)._replace(labels=labels)

@@ -7,16 +7,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fastcpd import checks, solvers
+from fastcpd import solvers
 from fastcpd.constraints import Constraints
 from fastcpd.fitting.multistart import Method, Options, Progress
 from fastcpd.fitting.results import CPResult, Setting
 from fastcpd.fitting.warnings import refuse_unobserved, warn_if_degenerate, warn_if_unfinished, warn_if_unobserved
+from fastcpd.losses import NAMED, Loss
+from fastcpd.models import CPModel
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.clock import stopwatch
-from fastcpd.solvers.cp.normalize import appraise
+from fastcpd.solvers.cp.normalize import evaluate_model, unit_weight_factors
 
-PROBLEMS: dict[str, type[solvers.Problem]] = {"gaussian": solvers.LeastSquares, "poisson": solvers.Poisson}
+
+def _multipliers(problem: solvers.Problem, model: CPModel) -> np.ndarray | None:
+    """As `Setting` describes them. `project` needs them to shrink new rows as the fit shrank its own."""
+    if not problem.constraints.penalised_modes:
+        return None
+    factors = problem.workspace.factors(solvers.State(unit_weight_factors(problem, model, problem.dtype)))
+    return -np.einsum("ir,ir->r", problem.workspace.data_fit.gradient(factors, 0), factors[0], dtype=np.float64)
 
 
 def cp(
@@ -26,7 +34,7 @@ def cp(
     constraints: Constraints = None,
     observed: Any = None,
     entry_weights: Any = None,
-    loss: Literal["gaussian", "poisson"] = "gaussian",
+    loss: str | Loss = "gaussian",
     init: Any = "auto",
     n_starts: int = 1,
     rng: int | np.random.Generator | None = 0,
@@ -47,13 +55,14 @@ def cp(
         The number of components.
     constraints : constraint, list or dict, optional
         For every mode; or a dict from mode (a number, a dimension's name, or `...` for all) to either.
+        None frees a mode from what `...` gave it.
     observed : array_like or "stored", optional
         True where a value is known. "stored" makes the absent cells of a sparse tensor missing, not zero.
     entry_weights : array_like, optional
         What each cell's loss is multiplied by. 0 means missing.
-    loss : {"gaussian", "poisson"}
+    loss : {"gaussian", "poisson"} or Loss
         "poisson" is Σ model - tensor · log(model), for counts, with nonnegative factors.
-    init : {"auto", "random", "svd"} or CP model
+    init : {"auto", "random", "svd"}, CP model or fit
         The first start; any further ones are random. "auto" is a random start turned
         towards the data by two orthogonalised sweeps.
     n_starts : int
@@ -94,10 +103,10 @@ def cp(
     (True, True)
     """
     options = Options(n_starts, rng, tol, max_iter, max_time, callback, progress)
-    checks.choice(loss, "loss", tuple(PROBLEMS))
     with stopwatch() as clock:
-        problem = PROBLEMS[loss](tensor, rank, constraints, observed=observed, entry_weights=entry_weights)
+        problem = solvers.Problem(tensor, rank, constraints, loss=loss, observed=observed, entry_weights=entry_weights)
         refuse_unobserved(problem)
+        mask = problem.data.mask()
 
         def step() -> solvers.Step:
             update = solvers.revive(
@@ -109,10 +118,11 @@ def cp(
         start = functools.partial(solvers.initial_state, problem, rng=options.generator, rescale=options.max_iter > 0)
         # Groups of columns call BLAS between kernels. The guard would cost other small fits more than it saves.
         with serial_blas if any(problem.constraints.groups) else contextlib.nullcontext():
-            found = options.run(Method(problem, step, start, solvers.to_model, appraise), init, clock)
+            found = options.run(Method(problem, step, start, solvers.to_model, evaluate_model), init, clock)
 
-    data = problem.data
-    fit = CPResult(**found, setting=Setting(loss, problem.stacks, data.stored, data.hidden, data.labels))
+    loss = problem.loss.name if problem.loss == NAMED.get(problem.loss.name) else problem.loss
+    setting = Setting(loss, problem.stacks, mask, problem.data.labels, _multipliers(problem, found["model"]))
+    fit = CPResult(**found, setting=setting)
     warn_if_unobserved(problem, problem.modes(None))
     warn_if_unfinished(fit, options.tol)
     warn_if_degenerate(fit, problem)

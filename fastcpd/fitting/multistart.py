@@ -11,9 +11,11 @@ import numpy as np
 from fastcpd import checks, solvers
 from fastcpd.fitting.progress_bar import progress_bar
 from fastcpd.fitting.results import Start
-from fastcpd.models import is_long_identity
+from fastcpd.models import is_identity
 from fastcpd.runtime.clock import Stopwatch
 from fastcpd.solvers.objective import Objective
+
+_START_BYTES = 1000  # of Python objects around each start's arrays
 
 
 class Method(NamedTuple):
@@ -23,7 +25,7 @@ class Method(NamedTuple):
     step: Callable[[], solvers.Step]  # for one start
     start: Callable[[Any], solvers.State]  # from an `init`
     to_model: Callable[[Any, solvers.State], Any]
-    appraise: Callable[[Any, Any], tuple[float, float]]  # a model's true objective and relative error
+    evaluate_model: Callable[[Any, Any], tuple[float, float]]  # a model's true objective and relative error
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +47,10 @@ class Progress:
     @functools.cached_property
     def rel_error(self) -> float:
         """With penalties, weights or counts, asking costs a pass over the data."""
-        problem, *_, to_model, appraise = self._method
-        if problem.is_plain:
+        problem, *_, to_model, evaluate_model = self._method
+        if problem.is_squared_error:
             return problem.rel_error(self._state.objective)
-        return appraise(problem, to_model(problem, self._state))[1]
+        return evaluate_model(problem, to_model(problem, self._state))[1]
 
     @functools.cached_property
     def model(self) -> Any:
@@ -58,8 +60,8 @@ class Progress:
 
 def _outcome(method: Method, trace: solvers.Trace) -> tuple[float, Start]:
     """Report a finished run, after its objective in the problem's units, where it cannot overflow."""
-    model, scale = method.to_model(method.problem, trace.best), method.problem.scale
-    objective, rel_error = method.appraise(method.problem, model)
+    model, scale = method.to_model(method.problem, trace.best), method.problem.tensor.scale
+    objective, rel_error = method.evaluate_model(method.problem, model)
     # Sweeps were scored with more rounding, so the last best gets its true value.
     history = np.minimum.accumulate(np.array(trace.objectives))
     history = np.where(history == trace.best.objective, objective, np.maximum(history, objective))
@@ -90,7 +92,7 @@ class Options:
         def called_back(trace: solvers.Trace) -> str | None:
             if not (self.callback and trace.objectives):
                 return None
-            objective = trace.best.objective / problem.scale / problem.scale
+            objective = trace.best.objective / problem.tensor.scale / problem.tensor.scale
             return "callback" if self.callback(Progress(len(trace.objectives), objective, method, trace.best)) else None
 
         def timed_out(trace: solvers.Trace) -> str | None:
@@ -106,7 +108,7 @@ class Options:
                     break
                 if not number and self.seconds == math.inf and not self.callback:  # so all will run, and be kept
                     first, factors = outcomes[0][1].model
-                    size = first.nbytes + sum(each.nbytes for each in factors if not is_long_identity(each))
-                    checks.fits_in_memory(self.n_starts * (size + 1000), f"keeping {self.n_starts:,} starts")
+                    size = first.nbytes + sum(each.nbytes for each in factors if not is_identity(each))
+                    checks.fits_in_memory(self.n_starts * (size + _START_BYTES), f"keeping {self.n_starts:,} starts")
         best = min(outcomes, key=lambda outcome: outcome[0])[1]
         return vars(best) | {"starts": tuple(start for _, start in outcomes)}

@@ -53,7 +53,9 @@ def progress_bar(
     def report(start: int, trace: Trace) -> None:
         if draw and trace.objectives:
             best = trace.best.objective
-            status = f"relative error {problem.rel_error(best):.6g}" if problem.is_plain else f"objective {best:.9g}"
+            status = (
+                f"relative error {problem.rel_error(best):.6g}" if problem.is_squared_error else f"objective {best:.9g}"
+            )
             draw(start * max_iter + len(trace.objectives), status)
 
     with lazy_bar(progress, n_starts * max_iter, "sweep", clock) as draw:

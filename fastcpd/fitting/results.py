@@ -7,6 +7,11 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints.assignment import Stacks
+from fastcpd.data.alignment import Alignment
+from fastcpd.data.intake import take_in
+from fastcpd.data.mask import Mask
+from fastcpd.data.observations import Observations
+from fastcpd.losses import NAMED, Loss, as_loss
 from fastcpd.models import CPModel, TuckerModel
 from fastcpd.tensors.labels import Labels, unnamed
 
@@ -56,18 +61,21 @@ class Setting:
 
     Attributes
     ----------
-    loss : str
+    loss : str or Loss
+        Its name, if it has one that `cp` takes.
     constraints : tuple
         A tuple of constraints for each mode.
-    stored, hidden, labels
-        As in `Observations`.
+    mask : Mask
+    labels : dict or None
+    multipliers : ndarray or None
+        Under penalties, how fast the loss would fall as each component grew: -∂loss/∂log(size).
     """
 
-    loss: str
+    loss: Any
     constraints: Stacks
-    stored: bool
-    hidden: np.ndarray | None = field(repr=False)
+    mask: Mask = field(repr=False)
     labels: Labels | None = field(repr=False)
+    multipliers: np.ndarray | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,6 +99,13 @@ class Result(Start[Model]):
     def dimensions(self) -> Labels:
         """`labels`, or for other data the names "mode_0" and so on."""
         return self.labels or unnamed(len(self.shape))
+
+    @property
+    def loss(self) -> Loss:
+        """The loss that was minimised."""
+        if isinstance(loss := self.setting.loss, str) and loss not in NAMED:
+            raise ValueError(f"the fit's loss, {loss}, was saved by name only; use its .model, or fit again from it")
+        return as_loss(loss)
 
     def mode(self, mode: Any) -> int:
         """The number of a mode that is given by its number or its name."""
@@ -162,3 +177,20 @@ def cp_fit(fit: Any) -> CPResult:
     if not isinstance(fit, CPResult):
         raise TypeError(f"fit must be the result of cp, not {type(fit).__name__}")
     return fit
+
+
+def check_shape(data: Observations, factors: list[np.ndarray], owner: str) -> None:
+    """Refuse data that the factors do not describe."""
+    if data.shape != (shape := tuple(map(len, factors))):
+        raise ValueError(f"tensor has shape {data.shape}, but {owner} has shape {shape}")
+
+
+def fitted_data(
+    fit: Result, tensor: Any, observed: Any = None, weighted: bool = True
+) -> tuple[Observations, Alignment]:
+    """The tensor of a fit, with the fit's missing cells and weights. `observed` replaces the former."""
+    mask = fit.setting.mask if observed is None else fit.setting.mask.only_weights()
+    data = take_in(tensor, observed, like=fit.labels, stored=mask.stored)
+    alignment = Alignment.of(fit.labels, len(fit.shape), data.labels, "tensor")
+    check_shape(data, alignment.model(fit.model).factors, "the fit")
+    return data.under(alignment.mask(mask if weighted else mask.without_weights())), alignment

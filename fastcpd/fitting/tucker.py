@@ -13,7 +13,7 @@ from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.clock import stopwatch
 from fastcpd.solvers.tucker.hooi import tucker_step
 from fastcpd.solvers.tucker.init import initial_tucker
-from fastcpd.solvers.tucker.normalize import appraise_tucker, to_tucker
+from fastcpd.solvers.tucker.normalize import evaluate_tucker, to_tucker
 from fastcpd.solvers.tucker.problem import Tucker
 
 
@@ -39,7 +39,7 @@ def tucker(
         As for `cp`, but not a Dask array.
     ranks : int or sequence
         The core's length in each mode, at most the tensor's. None leaves a mode whole.
-    init : {"auto", "svd", "random"} or Tucker model
+    init : {"auto", "svd", "random"}, Tucker model or fit
         "svd" is the sequentially truncated higher-order SVD. So is "auto", unless many cells are missing.
     observed, n_starts, rng, tol, max_iter, max_time, callback, progress
         As for `cp`.
@@ -67,12 +67,10 @@ def tucker(
         refuse_unobserved(problem)
         start = functools.partial(initial_tucker, problem, rng=options.generator)
         found = options.run(
-            Method(problem, lambda: tucker_step(problem), start, to_tucker, appraise_tucker), init, clock
+            Method(problem, lambda: tucker_step(problem), start, to_tucker, evaluate_tucker), init, clock
         )
     data = problem.data
-    fit = TuckerResult(
-        **found, setting=Setting("gaussian", ((),) * len(problem.shape), data.stored, data.hidden, data.labels)
-    )
+    fit = TuckerResult(**found, setting=Setting("gaussian", ((),) * len(problem.shape), data.mask(), data.labels))
     warn_if_unobserved(problem, range(len(problem.shape)))
     warn_if_unfinished(fit, options.tol)
     return fit

@@ -15,7 +15,7 @@ from fastcpd.solvers.objective import Objective
 from fastcpd.tensors.labels import listed
 
 CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
-_NAMED = 8
+_NAMED = 8  # slices or pairs in a warning
 _silenced: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", default=())
 
 
@@ -48,7 +48,7 @@ def _warn(message: str, category: type[Warning]) -> None:
 
 def refuse_unobserved(problem: Objective) -> None:
     """Refuse data of which nothing is known."""
-    if len(problem.unseen[0]) == problem.shape[0]:
+    if len(problem.tensor.unseen[0]) == problem.tensor.shape[0]:
         raise ValueError("tensor has no known cell: every one is missing")
 
 
@@ -57,7 +57,7 @@ def warn_if_unobserved(problem: Objective, modes: Iterable[int]) -> None:
     named = [
         f"mode {mode}, slice{'s' * (len(rows) > 1)} {listed(rows, _NAMED)}"
         for mode in modes
-        if len(rows := problem.unseen[mode])
+        if len(rows := problem.tensor.unseen[mode])
     ]
     if named:
         message = f"nothing is observed in {'; '.join(named)}, so those rows of the factors are not fitted to data"
@@ -76,7 +76,7 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
     weights, factors = fit.model
     if len(factors) < 3 or not fit.n_iter:
         return
-    products = problem.plan.gram([read_only(factor).reshape(factor.shape) for factor in factors])
+    products = problem.workspace.grams.product([read_only(factor).reshape(factor.shape) for factor in factors])
     norms = np.sqrt(products.diagonal())
     scales = np.sign(weights) * reciprocal(norms)
     cosines = products * scales * scales[:, None]

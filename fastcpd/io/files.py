@@ -247,6 +247,6 @@ def write_tensor(path: str | os.PathLike[str], tensor: Any) -> None:
         if isinstance(data, np.ndarray) and suffix == ".npy":
             np.save(file, data, allow_pickle=False)
         elif isinstance(data, COO) and suffix == ".npz":
-            np.savez(file, coords=np.stack(data._indices, axis=1), values=data.values, shape=np.array(data.shape))
+            np.savez(file, coords=np.stack(data.indices, axis=1), values=data.values, shape=np.array(data.shape))
         else:
             file.writelines(piece.encode() for piece in as_text(data))

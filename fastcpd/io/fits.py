@@ -8,14 +8,15 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints import by_mode
-from fastcpd.fitting.cp import PROBLEMS
+from fastcpd.constraints.assignment import Stacks
 from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResult, any_fit
-from fastcpd.io.masks import packed_mask, unpacked_mask
+from fastcpd.io.masks import mask_record, read_mask
 from fastcpd.io.numpy_reader import NPZ_MAGIC, Archive
 from fastcpd.io.paths import checked_path, replacing
 from fastcpd.io.reading import DamageError, opened
 from fastcpd.io.records import decoded, encoded
-from fastcpd.models import CPModel, TuckerModel, as_model, identity, is_long_identity
+from fastcpd.losses import NAMED
+from fastcpd.models import CPModel, TuckerModel, as_model, identity, is_identity
 from fastcpd.tensors.labels import Labels
 
 FORMAT, VERSION = "fastcpd fit", 1
@@ -30,7 +31,7 @@ Record = dict[str, Any]
 
 
 def _model_arrays(model: CPModel | TuckerModel) -> Arrays:
-    factors = (factor[:, :0] if is_long_identity(factor) else factor for factor in model.factors)
+    factors = (factor[:, :0] if model[0].ndim > 1 and is_identity(factor) else factor for factor in model.factors)
     return {model._fields[0]: model[0]} | {f"factor_{mode}": factor for mode, factor in enumerate(factors)}
 
 
@@ -40,13 +41,13 @@ def _start_record(start: Start, prefix: str, arrays: Arrays) -> Record:
     return {name: encoded(kind(getattr(start, name)), arrays) for name, kind in _START_FIELDS.items()}
 
 
-def _setting_record(setting: Setting, shape: tuple[int, ...], arrays: Arrays) -> Record:
+def _setting_record(setting: Setting, arrays: Arrays) -> Record:
     parts = {
-        "loss": setting.loss,
+        "loss": getattr(setting.loss, "name", setting.loss),
         "constraints": [list(stack) for stack in setting.constraints],
-        "stored": bool(setting.stored),
-        "hidden": None if setting.hidden is None else packed_mask(setting.hidden, shape),
+        **mask_record(setting.mask),
         "labels": setting.labels and [list(item) for item in setting.labels.items()],
+        "multipliers": setting.multipliers,
     }
     return {name: encoded(part, arrays) for name, part in parts.items()}
 
@@ -62,7 +63,7 @@ def _header(fit: Result | CPModel | TuckerModel, arrays: Arrays) -> Record:
         arrays |= _model_arrays(model := as_model(fit, "fit"))
         return _model_header(model) | {"fit": None}
     return _model_header(any_fit(fit).model) | {
-        "setting": _setting_record(fit.setting, fit.shape, arrays),
+        "setting": _setting_record(fit.setting, arrays),
         "fit": _start_record(fit, "", arrays),
         "starts": [
             None if start.model is fit.model else _start_record(start, f"start_{number}_", arrays)
@@ -80,7 +81,7 @@ def save(path: str | os.PathLike[str], fit: Result | CPModel | TuckerModel) -> N
         The file. No suffix is added.
     fit : CPResult, TuckerResult, CPModel or TuckerModel
         A fit is written with every start, its constraints, its mask and its labels. A `Custom`
-        constraint's functions are recorded by name only.
+        constraint's functions, and a loss of your own, are recorded by name only.
 
     Raises
     ------
@@ -145,20 +146,32 @@ def _checked_labels(pairs: list[Any], shape: tuple[int, ...]) -> Labels:
     return labels
 
 
-def _read_setting(record: Record, shape: tuple[int, ...], arrays: Archive) -> Setting:
-    loss, stacks, stored, hidden, labels = (
-        decoded(record[name], arrays) for name in ("loss", "constraints", "stored", "hidden", "labels")
+def _multipliers_of(model: Any, stacks: Stacks) -> np.ndarray | None:
+    """For a file without them. At a minimum, the loss falls with a component's size as fast as its penalties rise."""
+    rates = np.zeros((len(stacks), len(model[0])))
+    for rate, stack, factor in zip(rates, stacks, model.factors, strict=True):
+        for constraint in (each for each in stack if each.degree):
+            members = constraint.members(len(rate))
+            rate[members] += constraint.degree * constraint.penalty(factor[:, members])
+    return rates.max(axis=0) if rates.any() else None
+
+
+def _read_setting(record: Record, model: Any, arrays: Archive) -> Setting:
+    names = "loss", "constraints", "stored", "hidden", "weights", "cell_weights", "labels", "multipliers"
+    parts, shape = (
+        {name: decoded(record[name], arrays) for name in names if name in record},
+        tuple(map(len, model.factors)),
     )
-    checks.choice(loss, "loss", tuple(PROBLEMS))
-    if len(_typed(stacks, "constraints", list)) != len(shape):
+    if "." not in _typed(parts["loss"], "loss", str):  # one of the user's own is saved as its module and class
+        checks.choice(parts["loss"], "loss", tuple(NAMED))
+    if len(_typed(parts["constraints"], "constraints", list)) != len(shape):
         raise ValueError(f"its constraints do not suit the shape {shape}")
-    return Setting(
-        loss,
-        by_mode(dict(enumerate(stacks)), len(shape)),
-        _typed(stored, "stored", bool),
-        None if hidden is None else unpacked_mask(hidden, shape),
-        None if labels is None else _checked_labels(labels, shape),
-    )
+    stacks = by_mode(dict(enumerate(parts["constraints"])), len(shape))
+    multipliers = parts["multipliers"] if "multipliers" in parts else _multipliers_of(model, stacks)
+    if multipliers is not None:
+        multipliers = checks.weight_vector(multipliers, len(model[0]), "its multipliers").astype(np.float64)
+    labels = None if parts["labels"] is None else _checked_labels(parts["labels"], shape)
+    return Setting(parts["loss"], stacks, read_mask(parts, shape), labels, multipliers)
 
 
 def _read_fit(header: Record, arrays: Archive) -> Any:
@@ -169,7 +182,7 @@ def _read_fit(header: Record, arrays: Archive) -> Any:
         best if record is None else _read_start(record, f"start_{number}_", header, arrays)
         for number, record in enumerate(_typed(header["starts"], "starts", list))
     )
-    setting = _read_setting(header["setting"], tuple(map(len, best.model.factors)), arrays)
+    setting = _read_setting(header["setting"], best.model, arrays)
     return _RESULTS[header["kind"]](**vars(best), starts=starts, setting=setting)
 
 

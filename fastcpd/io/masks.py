@@ -1,43 +1,54 @@
-"""The cells that a fit was told to ignore, as a saved fit holds them."""
+"""A fit's mask, as a saved fit holds it."""
 
-import functools
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.data.intake import Masks
+from fastcpd.data.mask import Mask
 from fastcpd.data.observations import check_broadcasts
-from fastcpd.fitting.alignment import unpacked_known
-from fastcpd.tensors.coo import as_coo, has_sparse_chunks
+from fastcpd.tensors.coo import COO
 
 
-def packed_mask(hidden: Any, shape: tuple[int, ...]) -> list[Any]:
-    """The shape of a fit's mask, which broadcasts to `shape`, and its packed bits. A lazy mask is computed.
-
-    For sparse data, a row of indices for each hidden cell takes the place of the bits.
-    """
-    if not isinstance(hidden, Masks):
-        return [list(shape), hidden]
-    masks = [mask for mask in hidden if mask is not None]
-    if hidden.observed is None and has_sparse_chunks(hidden.entry_weights):
-        weights: Any = as_coo(hidden.entry_weights)
-        return [list(shape), weights.coords[weights.values == 0]]
-    checks.fits_in_memory(3 * math.prod(np.broadcast_shapes(*map(np.shape, masks))), "saving the fit's mask")
-    known = functools.reduce(
-        operator.and_, ((np.asarray(as_coo(mask)) if has_sparse_chunks(mask) else mask) != 0 for mask in masks)
-    )
-    return [list(known.shape), np.packbits(np.asarray(~known))]
+def mask_record(mask: Mask) -> dict[str, Any]:
+    """The keys `stored`, `hidden`, `weights` and `cell_weights`, which docs/files.md describes."""
+    hidden, listed = None, mask.without_weights().cells
+    if mask.known is not None:
+        checks.fits_in_memory(2 * mask.known.size, "saving the fit's mask")
+        hidden = [list(mask.known.shape), np.packbits(~np.asarray(mask.known))]
+    elif listed:
+        hidden = [list(listed.shape), listed.coords]
+    record: dict[str, Any] = {"stored": bool(mask.stored), "hidden": hidden}
+    if mask.weights is not None:
+        record["weights"] = checks.any_array(mask.weights, "the fit's weights")
+    if mask.cells:
+        record["cell_weights"] = [mask.cells.coords, mask.cells.values]
+    return record
 
 
-def unpacked_mask(record: list[Any], shape: tuple[int, ...]) -> Any:
-    """The inverse of `packed_mask`, checked."""
-    lengths, bits = checks.shape(record[0], least=1), checks.any_array(record[1], "its mask")
-    check_broadcasts(lengths, "its mask", shape)
-    if bits.ndim == 2:
-        return checks.coordinates(bits, shape).astype(np.intp)
-    if (bits.dtype, bits.shape) != (np.uint8, ((math.prod(lengths) + 7) // 8,)):
-        raise ValueError(f"its mask does not suit the shape {lengths}")
-    return bits if lengths == shape else Masks(unpacked_known(bits, lengths), None)
+def _checked_weights(weights: Any) -> np.ndarray:
+    array = checks.real_array(weights, "its weights")
+    if not (np.isfinite(array).all() and array.min() >= 0):
+        raise ValueError("its weights are not all finite, and zero or more")
+    return array
+
+
+def read_mask(record: dict[str, Any], shape: tuple[int, ...]) -> Mask:
+    """The inverse of `mask_record`, checked."""
+    checks.choice(record["stored"], "stored", (True, False))
+    known = weights = cells = None
+    if (hidden := record["hidden"]) is not None:
+        lengths, bits = checks.shape(hidden[0], least=1), checks.any_array(hidden[1], "its mask")
+        check_broadcasts(lengths, "its mask", shape)
+        if bits.ndim == 2:
+            cells = COO(bits, np.zeros(len(bits)), shape)
+        elif (bits.dtype, bits.shape) == (np.uint8, ((math.prod(lengths) + 7) // 8,)):
+            known = np.unpackbits(~bits, count=math.prod(lengths)).reshape(lengths).view(bool)
+        else:
+            raise ValueError(f"its mask does not suit the shape {lengths}")
+    if "weights" in record:
+        check_broadcasts((weights := _checked_weights(record["weights"])).shape, "its weights", shape)
+    if "cell_weights" in record:
+        cells = COO(record["cell_weights"][0], _checked_weights(record["cell_weights"][1]), shape)
+    return Mask(record["stored"], known, weights, cells)

@@ -39,8 +39,9 @@ def _function_name(function: Any) -> str:
 
 
 def _constraint_fields(constraint: constraints.Constraint) -> list[Any]:
-    kind = next(kind for kind in type(constraint).__mro__ if kind in _CONSTRAINTS.values())
-    fields = [(field.name, getattr(constraint, field.name)) for field in dataclasses.fields(kind)]
+    """A subclass is saved as its parent, and a kind of the user's own as a `Custom`."""
+    kind = next((kind for kind in type(constraint).__mro__ if kind in _CONSTRAINTS.values()), constraints.Custom)
+    fields = [(field.name, getattr(constraint, field.name, None)) for field in dataclasses.fields(kind)]
     return [kind.__name__, *fields]
 
 

@@ -10,9 +10,8 @@ import numpy as np
 from fastcpd.io.delimited import MISSING, SEPARATORS, VALUE_NAME, Head, Table, is_text
 from fastcpd.io.lines import LineError, is_number
 from fastcpd.io.text_reader import Options, from_indices
-from fastcpd.tensors.coo import COO
+from fastcpd.tensors.coo import COO, with_labels
 from fastcpd.tensors.frames import summands
-from fastcpd.tensors.labels import with_labels
 
 _INDEX_NAME = re.compile(r"[i-m]|(i|ind|idx|index|sub|mode|dim|axis)[ _]?\d+|col|column", re.IGNORECASE)
 # What pandas, R, Spark and databases call a column that only numbers the rows.

@@ -31,7 +31,7 @@ def as_text(tensor: COO | CPModel | np.ndarray) -> Iterator[str]:
         yield _header("sptensor indices-start-at-one", tensor.shape) + _line([tensor.nnz])
         for start in range(0, tensor.nnz, _CHUNK):
             piece = slice(start, start + _CHUNK)
-            yield _rows([*(column[piece].astype(np.int64) + 1 for column in tensor._indices), tensor.values[piece]])
+            yield _rows([*(column[piece].astype(np.int64) + 1 for column in tensor.indices), tensor.values[piece]])
     elif isinstance(tensor, CPModel):
         weights, factors = tensor
         yield _header("ktensor", [len(factor) for factor in factors]) + _line([len(weights)]) + _line(weights.tolist())

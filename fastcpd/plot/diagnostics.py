@@ -158,6 +158,6 @@ def outliers(found: Any, tensor: Any = None, mode: Any = 0, *, observed: Any = N
             **PLAIN,
         )
         named.append(at)
-    axes.set(xlabel="leverage", ylabel="residual sum of squares")
+    axes.set(xlabel="leverage", ylabel="residual")
     axes.set_title(text(found.name, 60), **PLAIN)
     return figure

@@ -14,12 +14,10 @@ from fastcpd.solvers.cp.balance import rebalance
 from fastcpd.solvers.cp.compression import leap
 from fastcpd.solvers.cp.init import initial_state
 from fastcpd.solvers.cp.normalize import to_model
-from fastcpd.solvers.cp.problem import Problem
+from fastcpd.solvers.cp.problem import Block, LeastSquares, Poisson, Problem
 from fastcpd.solvers.cp.reseed import revive
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import Rule, Trace, after_sweeps, converged, run
-from fastcpd.solvers.least_squares import Block, LeastSquares
-from fastcpd.solvers.poisson import Poisson
 from fastcpd.solvers.state import BlockStep, State, Step
 from fastcpd.solvers.sweeps import extrapolate, sweep
 

@@ -1,9 +1,11 @@
-"""The one loop that repeats a step."""
+"""The one loop that repeats a step, and the rules that stop it."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from fastcpd import checks
 from fastcpd.solvers.objective import Objective
@@ -21,25 +23,28 @@ class Trace(NamedTuple):
         The objective after each step. The list grows as the run goes on.
     stop_reason : str or None
         What the rule that ended the run returned.
+    last : State or None
+        Where a finished run got to, with all that its step carries along.
     """
 
     best: State
     objectives: list[float]
     stop_reason: str | None = None
+    last: State | None = None
 
 
 Rule = Callable[[Trace], str | None]
 """A stopping rule: it returns the reason to stop, or None."""
 
 
-def run(step: Step, state: State, rules: Sequence[Rule]) -> Trace:
+def run(step: Step, state: State | Trace, rules: Sequence[Rule]) -> Trace:
     """Repeat `step` from `state` until a rule gives a reason to stop.
 
     Parameters
     ----------
     step : Step
-    state : State
-        Where to start.
+    state : State or Trace
+        Where to start. Given an earlier run, it goes on exactly as that would have.
     rules : sequence of Rule
         One or more. They are asked in order, before the first step and after each one.
 
@@ -53,29 +58,33 @@ def run(step: Step, state: State, rules: Sequence[Rule]) -> Trace:
         If the objective becomes NaN.
     """
     checks.function(step, "step")
+    trace = (
+        Trace(state.best, list(state.objectives), None, state.last) if isinstance(state, Trace) else Trace(state, [])
+    )
+    state = trace.last or trace.best
     checks.instance(state, State, "state")
     rules = list(checks.sequence(rules, "rules", "functions"))
     for rule in rules:
         checks.function(rule, "each of rules")
     if not rules:
         raise ValueError("run needs at least one stopping rule")
-    trace = Trace(state, [])
     while True:
         for rule in rules:
             if reason := rule(trace):
-                return trace._replace(stop_reason=reason)
+                return Trace(trace.best, trace.objectives, reason, state)
         state = step(state)
         if math.isnan(state.objective):
             raise FloatingPointError(f"the objective is NaN after step {len(trace.objectives) + 1}")
         trace.objectives.append(state.objective)
         if state.objective <= trace.best.objective:
             # Without its momentum, which would keep one more copy of the factors alive.
-            trace = Trace(State(state.factors, state.objective, state.n_iter), trace.objectives)
+            trace = Trace(State(state.factors, state.objective, state.n_iter, None, state.core), trace.objectives)
 
 
 _WINDOW = 4  # sweeps over which progress is judged
 _NOISE_WINDOW = 10  # longer, so that slow progress can add up to more than the noise
-_PATIENCE = 15
+_PATIENCE = 15  # sweeps without a new best after which restarts have shrunk extrapolation away
+_WORST_NOISE = 100  # times eps; a fit that moves by more has broken down, not converged
 
 
 def after_sweeps(max_iter: int) -> Rule:
@@ -127,15 +136,15 @@ def converged(problem: Objective, tol: float) -> Rule:
     """
     checks.instance(problem, Objective, "problem")
     tol = checks.nonnegative_number(tol, "tol")
-    worst_noise = 100 * problem.eps * problem.magnitude  # beyond this a fit has broken down, not converged
+    worst_noise = _WORST_NOISE * np.finfo(problem.tensor.dtype).eps * problem.accuracy.magnitude
 
     def rule(trace: Trace) -> str | None:
         if not tol or len(trace.objectives) <= _WINDOW:
             return None
         objectives, lowest = trace.objectives, trace.best.objective
         settled = (
-            _spread(objectives, _WINDOW) <= _WINDOW * tol * problem.yardstick(lowest)
-            or _spread(objectives, _NOISE_WINDOW) <= problem.noise(lowest)
+            _spread(objectives, _WINDOW) <= _WINDOW * tol * problem.accuracy.tolerance_scale(lowest)
+            or _spread(objectives, _NOISE_WINDOW) <= problem.accuracy.noise(lowest)
             or (_stalled(objectives) and _spread(objectives, _NOISE_WINDOW) <= worst_noise)
         )
         return "converged" if settled else None

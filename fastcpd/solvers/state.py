@@ -1,34 +1,14 @@
 """The frozen state that steps pass along."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcpd import checks
 
 Factors = Sequence[np.ndarray]
-Pace = tuple[float, float]  # the beta of extrapolation, and its cap
-FIRST_PACE = 0.5, 1.0
-
-
-class Momentum(NamedTuple):
-    """What extrapolation carries from one sweep to the next."""
-
-    beta: float
-    cap: float
-    gain: float  # how far the last sweep lowered the objective
-    scored: Factors  # the point that `ahead` belongs to
-    ahead: Factors  # where the next sweep starts
-    opening_gain: float = 0.0  # what `leap` takes for `gain` after the first sweep, which has none
-    next_leap: int = 0  # the sweeps before which `leap` makes none
-    leap_pace: Pace = FIRST_PACE  # what the last leap ended with
-
-    def start_from(self, factors: Factors) -> Factors:
-        """`ahead`, unless another step has moved the point since."""
-        return self.ahead if all(map(operator.is_, self.scored, factors)) else factors
 
 
 def seal(factor: np.ndarray) -> np.ndarray:
@@ -47,7 +27,7 @@ def sealed(factor: np.ndarray) -> np.ndarray:
 
 
 class State(NamedTuple):
-    """A point of a fit: a CP model with unit weights.
+    """A point of a fit. For CP, it is the model with these factors and unit weights.
 
     Attributes
     ----------
@@ -57,14 +37,18 @@ class State(NamedTuple):
         The objective at `factors`, or infinity if they have not been scored.
     n_iter : int
         Sweeps so far.
-    momentum : Momentum or None
-        Belongs to `extrapolate`.
+    momentum : object
+        What the step that made this state carries to its next call. A step that wraps another keeps
+        the inner step's inside its own. A step that finds another kind here starts afresh.
+    core : ndarray or None
+        For a Tucker model, whose `factors` are None in the modes that are left whole.
     """
 
     factors: Factors
     objective: float = math.inf
     n_iter: int = 0
-    momentum: Momentum | None = None
+    momentum: Any = None
+    core: Any = None
 
     def __repr__(self) -> str:
         return f"State(n_iter={self.n_iter}, objective={self.objective:.6g})"

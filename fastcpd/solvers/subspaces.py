@@ -7,10 +7,13 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.storage.base import Storage
-from fastcpd.storage.dense import Dense
 
 _EXACT = 256  # mode length up to which one pass builds the whole Gram matrix
-_POWER_PASSES, _SPARE_VECTORS = 4, 4
+_POWER_PASSES, _SPARE_VECTORS = 4, 4  # of randomised subspace iteration (Halko, Martinsson and Tropp 2011)
+_SHORT, _NEAR_RANK = (
+    64,
+    4,
+)  # up to this length, or this multiple of the rank, an exact solve is as quick as an iteration
 _FAINT = 1e-6  # an eigenvalue below this share of the largest has lost too many digits to the squaring
 
 TimesGram = Callable[[np.ndarray | None], np.ndarray]
@@ -39,9 +42,11 @@ def _from_other_side(tensor: Storage, mode: int, count: int) -> np.ndarray | Non
     """Exact, where the unfolding has so few columns that it is no larger than the other methods' workspace."""
     length = tensor.shape[mode]
     width = math.prod(tensor.shape) // length
-    if not (type(tensor) is Dense and count <= width <= 4 * count and length > max(64, width)):
+    if (
+        not (count <= width <= _NEAR_RANK * count and length > max(_SHORT, width))
+        or (matrix := tensor.unfolding(mode)) is None
+    ):
         return None
-    matrix = np.multiply(np.moveaxis(tensor.array, mode, 0), tensor.scale, dtype=np.float64).reshape(length, width)
     values, vectors = _leading_pairs(matrix.T @ matrix, count)
     if not values[-1] > _FAINT * values[0]:
         return None
@@ -68,7 +73,7 @@ def refined_vectors(tensor: Storage, mode: int, old: np.ndarray) -> np.ndarray:
     if (vectors := _from_other_side(tensor, mode, old.shape[1])) is not None:
         return vectors
     (length, count), times_gram = old.shape, tensor.fibre_gram(mode)
-    if length <= max(64, 4 * count):
+    if length <= max(_SHORT, _NEAR_RANK * count):
         return _ritz(times_gram, None, count)
     image = times_gram(old.astype(np.float64, copy=False))
     return _ritz(times_gram, orthonormal(np.hstack([old, image])), count)

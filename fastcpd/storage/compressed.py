@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcpd.storage.base import Storage
 from fastcpd.storage.dense import Bases, Dense
 from fastcpd.storage.plan import Plan
 
@@ -13,15 +14,15 @@ def _within(basis: np.ndarray | None, factor: np.ndarray) -> np.ndarray:
     return factor if basis is None else basis.T @ factor
 
 
-class Compressed:
-    """A complete dense or chunked tensor, projected onto orthonormal bases: as much of a storage as sweeps need.
+class Compressed(Storage):
+    """A complete dense or chunked tensor, projected onto orthonormal bases.
 
     The factors of `shortened` modes are given by their coordinates. The others keep their length.
     """
 
-    residual_noise, complete = 0.0, True
+    residual_noise = 0.0
 
-    def __init__(self, tensor: Any, bases: Bases, shortened: Sequence[bool]) -> None:
+    def __init__(self, tensor: Storage, bases: Bases, shortened: Sequence[bool]) -> None:
         self.dtype, self.scale = tensor.dtype, tensor.scale
         self.core = Dense(np.ascontiguousarray(tensor.projected(bases)), self.dtype)
         self.squared_norm = self.core.squared_norm
@@ -40,7 +41,23 @@ class Compressed:
         return [factor if basis is None else basis @ factor for basis, factor in zip(self._outer, factors, strict=True)]
 
     def plan(self, rank: int) -> Plan:
-        return self.core.plan(rank) if all(basis is None for basis in self.bases) else _CompressedPlan(self, rank)
+        core = self.core.plan(rank)
+        if all(basis is None for basis in self.bases):
+            return core
+        owners: list[Any] = [None] * len(self.shape)
+        small = owners.copy()
+
+        def mttkrp(factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+            for other, factor in enumerate(factors):
+                if owners[other] is not factor and (other != mode or owners[other] is None):
+                    owners[other], small[other] = factor, _within(self.bases[other], factor)
+            basis = self.bases[mode]
+            return core.padded_mttkrp(small, mode) if basis is None else basis @ core.mttkrp(small, mode)
+
+        return Plan(rank, mttkrp)
+
+    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        return self.plan(factors[0].shape[1]).mttkrp(factors, mode)
 
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         """The residual within the bases, plus the model's mass outside them, in terms that do not cancel."""
@@ -51,18 +68,3 @@ class Compressed:
             kept, lost = coordinates.T @ coordinates, rest.T @ rest
             inside, outside = inside * kept, outside * (kept + lost) + inside * lost
         return self.core.squared_residual(small) + max(0.0, float(outside.sum()))
-
-
-class _CompressedPlan(Plan):
-    def __init__(self, tensor: Compressed, rank: int) -> None:
-        super().__init__(tensor.shape, tensor.dtype, rank)
-        self._bases, self._core = tensor.bases, tensor.core.plan(rank)
-        self._owners: list[Any] = [None] * len(tensor.shape)
-        self._small = self._owners.copy()
-
-    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        for other, factor in enumerate(factors):
-            if self._owners[other] is not factor and (other != mode or self._owners[other] is None):
-                self._owners[other], self._small[other] = factor, _within(self._bases[other], factor)
-        product, basis = self._core.mttkrp(self._small, mode), self._bases[mode]
-        return product if basis is None else basis @ product[:, : self.rank]

@@ -1,6 +1,5 @@
 """A dense array, read where it lies."""
 
-import copy
 import functools
 import math
 import operator
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcpd.checks import is_mapped
 from fastcpd.kernels.dense.mode_product import mode_product
 from fastcpd.kernels.dense.mttkrp import fused
 from fastcpd.kernels.dense.norm import squared_norm
@@ -16,13 +16,17 @@ from fastcpd.kernels.dense.residual import slice_residuals, squared_residual
 from fastcpd.kernels.dense.runs import best_fused_run
 from fastcpd.kernels.dense.source import AS_IS, FILLED, Source
 from fastcpd.output import inverse
+from fastcpd.storage.base import Cells, Pieces, Storage
 from fastcpd.storage.plan import Plan
 from fastcpd.storage.tree import DimensionTree, WithUnitMode
-from fastcpd.tensors.boxes import ranges, slabs
+from fastcpd.tensors.boxes import box_steps, ranges, slabs, tiles
 
 Bases = Sequence[Any]  # a matrix with a row for each index of a mode, or None for a mode that is left whole
 
-ROOM = 4 << 20  # bytes of an intermediate result that are never too many
+WORK_BYTES = 4 << 20  # bytes of an intermediate result that are never too many
+PIECE = 1 << 18  # cells that NumPy works on at a time, so that temporaries stay in cache
+# Bytes for a partial product: a sixth of the tensor, but at least the first, and for a mapped file at most the second.
+_LEAST_BUDGET, _MAPPED_BUDGET = 16 << 20, 256 << 20
 _SMALL = 1 << 18  # elements up to which a converted copy is cheaper than kernels for one more dtype
 
 
@@ -41,14 +45,14 @@ def cheapest_order(lengths: Mapping[int, tuple[int, int]]) -> list[int]:
     return sorted(lengths, key=lambda mode: 1 / lengths[mode][0] - 1 / lengths[mode][1])
 
 
-class Dense:
+class Dense(Storage):
     """The tensor `scale * array`, read as `dtype`, with NaN treated as `reading` says.
 
     Kernels know only C order, so they see the modes sorted by falling stride: their *axis* i
     is mode `modes[i]`, and mode n is axis `axes[n]`.
     """
 
-    residual_noise, complete = 0.0, True
+    residual_noise, compressible = 0.0, True
 
     def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> None:
         self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
@@ -58,7 +62,7 @@ class Dense:
         if array.size <= (4 if reading == FILLED else 1) * _SMALL:
             array, scale = np.ascontiguousarray(array if scale == 1 else array * np.float64(scale), dtype), 1.0
             if reading != AS_IS:
-                array, reading = gaps_filled(array, 0) if reading == FILLED else (array == array).astype(dtype), AS_IS
+                array, reading = nan_filled(array, 0) if reading == FILLED else (array == array).astype(dtype), AS_IS
         self.axis_lengths = array.shape
         self.source = Source.of(array, dtype, scale, reading)
 
@@ -66,35 +70,41 @@ class Dense:
         return Dense(self.array, dtype, scale)
 
     def plan(self, rank: int) -> Plan:
+        budget = max(_LEAST_BUDGET, self.array.nbytes // 6)
+        budget = min(budget, _MAPPED_BUDGET) if is_mapped(self.array) else budget
         if self.shape[-1] > 1 or len(self.shape) == 2:
-            return DimensionTree(self, rank)
-        rest = copy.copy(self)  # the same memory, read with one mode fewer
-        rest.shape = self.shape[:-1]
-        like_strides = tuple(len(self.axes) - axis for axis in self.axes[:-1])  # they fall in the same order
-        rest.modes, rest.axes, rest.by_axis = _memory_order(like_strides)
-        rest.axis_lengths = rest.by_axis(rest.shape)
-        return WithUnitMode(DimensionTree(rest, rank), self)
+            return Plan(rank, DimensionTree(self.source, self.shape, self.axes, rank, self.dtype, budget).mttkrp)
+        axes = tuple(axis - (axis > self.axes[-1]) for axis in self.axes[:-1])  # the same memory, with one mode fewer
+        rest = DimensionTree(self.source, self.shape[:-1], axes, rank, self.dtype, budget)
+        return Plan(rank, WithUnitMode(rest, rank).mttkrp)
 
-    def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]]:
+    def pieces(self) -> Pieces:
         start = 0
-        for slab in slabs(self.array, 1 << 18):
-            yield slab.ravel(), functools.partial(self._cells, start)
+        for slab in slabs(self.array, PIECE):
+            yield slab.ravel(), self._cells_from(start)
             start += slab.size
 
-    def _cells(self, start: int, places: np.ndarray) -> tuple[np.ndarray, ...]:
-        return np.unravel_index(start + places, self.shape)
+    def values(self) -> Iterator[np.ndarray]:
+        return slabs(self.array.transpose(self.modes), PIECE)
+
+    def hashed_cells(self, keys: Callable[[Cells], list[np.ndarray]], limit: int) -> Iterator[tuple[np.ndarray, ...]]:
+        array, by_axis = self.array.transpose(self.modes), self.by_axis(keys(tuple(map(np.arange, self.shape))))
+        for box in tiles(array.shape, box_steps(array.shape, PIECE // 4)):
+            hashes = functools.reduce(np.add.outer, [each[cut] for each, cut in zip(by_axis, box, strict=True)])
+            inside = np.unravel_index(np.flatnonzero((hashes <= limit) & (array[box] > 0)), hashes.shape)
+            yield array[box][inside], *(inside[axis] + box[axis].start for axis in self.axes)
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        axis = self.axes[mode]
-        run = best_fused_run(self.axis_lengths, factors[0].shape[1], self.dtype, axis)
-        return fused(self.source, run, axis).contract(self.source, self.by_axis(factors))
+        axis, rank = self.axes[mode], factors[0].shape[1]
+        run = best_fused_run(self.axis_lengths, rank, self.dtype, axis)
+        return fused(self.source, run, axis).contract(self.source, self.by_axis(factors))[:, :rank]
 
     def mode_product(self, matrix: np.ndarray, mode: int, out: np.ndarray) -> None:
         """Fill `out`, which is C-contiguous in the order of the axes."""
         mode_product(self.source, matrix, self.axis_lengths, self.axes[mode], out.ravel())
 
-    def shrunk(self, mode: int, basis: np.ndarray) -> np.ndarray:
-        """The tensor times one transposed basis."""
+    def ttm(self, mode: int, basis: np.ndarray) -> np.ndarray:
+        """The tensor times matrix (TTM) along `mode`, with the transpose of `basis`."""
         out = np.empty([basis.shape[1] if other == mode else self.shape[other] for other in self.modes], self.dtype)
         self.mode_product(basis.T.astype(self.dtype, copy=False), mode, out)
         return out.transpose(self.axes)
@@ -105,11 +115,11 @@ class Dense:
         length, width = bases[modes[0]].shape
         first_product = self.array.size // length * width * self.dtype.itemsize
         cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))
-        count = min(math.ceil(first_product / max(ROOM, self.array.nbytes / 32)), self.shape[cut])
+        count = min(math.ceil(first_product / max(WORK_BYTES, self.array.nbytes / 32)), self.shape[cut])
 
         def product(tensor: Dense, matrices: Bases) -> np.ndarray:
             for mode in modes:
-                tensor = Dense(tensor.shrunk(mode, matrices[mode]), self.dtype)
+                tensor = Dense(tensor.ttm(mode, matrices[mode]), self.dtype)
             return tensor.array
 
         if count == 1 or len(modes) == 1:
@@ -139,12 +149,17 @@ class Dense:
     def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         return slice_residuals(*self._compared, self.by_axis(factors), self.axes[mode])
 
+    def unfolding(self, mode: int) -> np.ndarray | None:
+        if not self.complete:
+            return None
+        return np.multiply(np.moveaxis(self.array, mode, 0), self.scale, dtype=np.float64).reshape(self.shape[mode], -1)
+
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
         view, length = self.array.transpose(*(other for other in self.modes if other != mode), mode), self.shape[mode]
 
         def product(basis: np.ndarray | None) -> np.ndarray:
             image = np.zeros((length, length)) if basis is None else np.zeros_like(basis)
-            for slab in slabs(view, max(image.size, 1 << 17)):
+            for slab in slabs(view, max(image.size, PIECE // 2)):
                 turned = slab if mode == self.modes[-1] else np.moveaxis(slab, -1, 0)  # copy along runs of memory
                 fibres = np.multiply(turned, self.scale, dtype=image.dtype, order="C")
                 fibres = fibres.reshape(-1, length) if turned is slab else fibres.reshape(length, -1).T
@@ -156,7 +171,7 @@ class Dense:
         return product
 
 
-def gaps_filled(array: np.ndarray, values: Any, out: np.ndarray | None = None) -> np.ndarray:
+def nan_filled(array: np.ndarray, values: Any, out: np.ndarray | None = None) -> np.ndarray:
     """`array` with `values` for NaN. Among random gaps, `np.where` spends its time on mispredicted branches."""
     raised = np.fmax(array, values)
     return np.fmin(raised, array, out=raised if out is None else out)

@@ -1,52 +1,56 @@
-"""What one fit keeps between its sweeps."""
+"""What a fit keeps between its sweeps: partial contractions of a tensor, and the Gram matrices of factors.
 
-import abc
-from collections.abc import Sequence
+All of it is keyed by the identity of the read-only factors that made it, so none is ever stale. One
+thread at a time may use it.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.update import least_squares
 from fastcpd.kernels.update.gram import Grams
 
 
-class Plan(abc.ABC):
-    """The algebra on a fit's factors. Each storage adds its MTTKRP.
+class Plan:
+    """Repeated MTTKRPs of one tensor at one rank. It holds nothing else, so changed data only needs a new plan.
 
-    What is kept is keyed by the identity of the read-only factors that made it, so it is never
-    stale. One thread at a time may use a plan.
+    `padded_mttkrp` may return further columns, which fill whole vectors. It is for handing straight to a kernel.
     """
 
-    shared_gram_solver = staticmethod(least_squares.shared_gram_solver)
-    row_gram_solver = staticmethod(least_squares.row_gram_solver)
+    def __init__(self, rank: int, padded_mttkrp: Callable[[Sequence[np.ndarray], int], np.ndarray]) -> None:
+        self.rank, self.padded_mttkrp = rank, padded_mttkrp
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, rank: int) -> None:
-        self.rank, self._grams = rank, [Grams(rows, rank, dtype) for rows in shape]
-        self._known_grams: list[Any] = [(None, None)] * len(shape)
-
-    @abc.abstractmethod
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        """The MTTKRP, with junk columns that pad its rows."""
+        return self.padded_mttkrp(factors, mode)[:, : self.rank]
 
-    def gram_of(self, mode: int, factor: np.ndarray) -> np.ndarray:
-        """The Gram matrix of one read-only factor."""
-        return self._grams[mode].of(factor)
 
-    def gram(self, factors: Sequence[np.ndarray], skip: int | None = None) -> np.ndarray:
+class FactorGrams:
+    """The Gram matrices of a list of factors with those numbers of `rows`, whichever tensors they model."""
+
+    def __init__(self, rows: Sequence[int], dtype: np.dtype, rank: int) -> None:
+        self.rank, self._kernels = rank, [Grams(length, rank, dtype) for length in rows]
+        self._known: list[Any] = [(None, None)] * len(rows)
+
+    def of(self, number: int, factor: np.ndarray) -> np.ndarray:
+        """AᵀA, for a read-only matrix A of the shape of factor `number`."""
+        return self._kernels[number].of(factor)
+
+    def product(self, factors: Sequence[np.ndarray], skip: int | None = None) -> np.ndarray:
         """The elementwise product of the Gram matrices of all factors but number `skip`."""
         product: Any = None
-        for mode, factor in enumerate(factors):
-            if mode != skip:
-                owner, gram = self._known_grams[mode]
+        for number, factor in enumerate(factors):
+            if number != skip:
+                owner, gram = self._known[number]
                 if owner is not factor:
-                    gram = self.gram_of(mode, factor)
-                    self._known_grams[mode] = factor, gram
+                    gram = self.of(number, factor)
+                    self._known[number] = factor, gram
                 product = gram if product is None else product * gram
         return product if len(factors) > 2 else product.copy()
 
-    def overshoot(
-        self, mode: int, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float
+    def extrapolated(
+        self, number: int, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float
     ) -> np.ndarray:
-        """new + beta (new - old), limited as by `Grams.overshoot`."""
-        self._known_grams[mode] = self._grams[mode].overshoot(terms, kept, new, old, beta)
-        return self._known_grams[mode][0]
+        """new + beta (new - old), within the bounds and above `kept` times new. Its Gram matrix comes free."""
+        self._known[number] = self._kernels[number].overshoot(terms, kept, new, old, beta)
+        return self._known[number][0]

@@ -1,45 +1,50 @@
 """A COO as storage."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fastcpd.checks import FLOAT64
 from fastcpd.kernels.sparse.rows import model_at_cells
 from fastcpd.kernels.update.gram import Grams
+from fastcpd.storage.base import Pieces, Storage
 from fastcpd.storage.plan import Plan
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.sorting import first_of_each, index_dtype, stable_order
 
+_CANCELLED = 1e-8  # the share of ‖X‖² below which ‖X‖² - 2⟨X, model⟩ + ‖model‖² has lost half its digits
+_VECTORS = 4  # multiplied by a Gram matrix at a time, since each needs a number for every fibre
 
-class Sparse:
+
+class Sparse(Storage):
     """The tensor `scale * coo`, multiplied in `dtype`."""
 
-    # The residual comes from ‖X‖² - 2⟨X, model⟩ + ‖model‖², and so is known to this share of ‖X‖².
-    residual_noise = 8 * float(np.finfo(np.float64).eps)
-    complete = zeros = True  # whether all cells have weight 1, and whether absent ones are known to be 0
+    implicit_zeros = True
 
     def __init__(self, coo: COO, dtype: np.dtype, scale: float = 1.0) -> None:
         self.coo, self.dtype, self.scale, self.shape = coo, dtype, scale, coo.shape
-        self._indices = coo._indices
+        self._indices = coo.indices
         self._values = coo.values if scale == 1 else coo.values * scale
-        self.layouts = coo._layouts if scale == 1 else Layouts(self._indices, self._values, coo.shape)
+        self.layouts = coo.layouts if scale == 1 else Layouts(self._indices, self._values, coo.shape)
 
     def converted(self, dtype: np.dtype, scale: float) -> "Sparse":
         return Sparse(self.coo, dtype, scale)
 
     def plan(self, rank: int) -> Plan:
-        return SparsePlan(self, rank)
+        layouts, table = self.layouts, self.layouts.table(rank, self.dtype)
+        return Plan(rank, lambda factors, mode: layouts.mttkrp(table.of(factors, mode), mode))
 
-    def pieces(self) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], tuple[np.ndarray, ...]]]]:
+    def pieces(self) -> Pieces:
         yield self.coo.values, lambda places: tuple(column[places] for column in self._indices)
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int, dtype: np.dtype | None = None) -> np.ndarray:
-        """The MTTKRP, with junk columns that pad its rows."""
-        table = self.layouts.table(factors[0].shape[1], dtype or self.dtype)
-        return self.layouts.mttkrp(table.of(factors, mode), mode)
+        rank = factors[0].shape[1]
+        return self.layouts.mttkrp(self.layouts.table(rank, dtype or self.dtype).of(factors, mode), mode)[:, :rank]
+
+    def positive_entries(self) -> Layouts:
+        return self.layouts if self.coo.values.all() else super().positive_entries()
 
     @functools.cached_property
     def squared_norm(self) -> float:
@@ -48,17 +53,17 @@ class Sparse:
 
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         rank, longest = factors[0].shape[1], self.shape.index(max(self.shape))  # its sums are the shortest
-        terms = self.mttkrp(factors, longest, FLOAT64)[:, :rank]
+        terms = self.mttkrp(factors, longest, FLOAT64)
         terms *= factors[longest]
         grams = [Grams(len(factor), rank, factor.dtype).of(factor) for factor in factors]
         residual = self.squared_norm - 2 * float(terms.sum()) + float(np.prod(grams, axis=0).sum())
-        return residual if residual > 1e-8 * self.squared_norm else self._residual_by_cell(factors)
+        return residual if residual > _CANCELLED * self.squared_norm else self._residual_by_cell(factors)
 
     def _model_at_cells(self, factors: Sequence[np.ndarray]) -> np.ndarray:
         table = self.layouts.row_table(factors[0].shape[1]).of(factors, 0)
         return model_at_cells(self.layouts.layout(0), table, factors[0], False)
 
-    def _squared_misses(self, model: np.ndarray) -> np.ndarray:
+    def _squared_residuals(self, model: np.ndarray) -> np.ndarray:
         """What each stored cell adds to the loss."""
         return np.square(model - self._values)
 
@@ -69,14 +74,16 @@ class Sparse:
         """
         model = self._model_at_cells(factors)
         elsewhere = (
-            np.prod(list(map(_pairwise_gram, factors)), axis=0).sum() - np.square(model).sum() if self.zeros else 0
+            np.prod(list(map(_pairwise_gram, factors)), axis=0).sum() - np.square(model).sum()
+            if self.implicit_zeros
+            else 0
         )
-        return float(self._squared_misses(model).sum() + max(0, elsewhere))
+        return float(self._squared_residuals(model).sum() + max(0, elsewhere))
 
     def slice_residuals(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         model, rows, factor = self._model_at_cells(factors), self._indices[mode], factors[mode]
-        sums = np.bincount(rows, self._squared_misses(model), len(factor)).astype(np.float64)
-        if self.zeros:
+        sums = np.bincount(rows, self._squared_residuals(model), len(factor)).astype(np.float64)
+        if self.implicit_zeros:
             gram = np.prod([_pairwise_gram(other) for other in (*factors[:mode], *factors[mode + 1 :])], axis=0)
             sums += np.maximum(((factor @ gram) * factor).sum(axis=1) - np.bincount(rows, model**2, len(factor)), 0)
         return sums
@@ -98,10 +105,10 @@ class Sparse:
         def product(basis: np.ndarray | None) -> np.ndarray:
             vectors = np.eye(self.shape[mode]) if basis is None else basis
             image = np.empty_like(vectors)
-            for start in range(0, vectors.shape[1], 4):  # a few at a time, since there is a row for each fibre
-                some = vectors[:, start : start + 4]
-                scores = fibres.mttkrp([some] * 2, 0)[:, : some.shape[1]]
-                image[:, start : start + 4] = fibres.mttkrp([scores] * 2, 1)[:, : some.shape[1]]
+            for start in range(0, vectors.shape[1], _VECTORS):
+                some = vectors[:, start : start + _VECTORS]
+                scores = fibres.mttkrp([some] * 2, 0)
+                image[:, start : start + _VECTORS] = fibres.mttkrp([scores] * 2, 1)
             return image
 
         return product
@@ -110,14 +117,3 @@ class Sparse:
 def _pairwise_gram(factor: np.ndarray) -> np.ndarray:
     columns = np.ascontiguousarray(factor.T, np.float64)
     return np.array([(columns * column).sum(axis=1) for column in columns])
-
-
-class SparsePlan(Plan):
-    """Keeps the table of factors."""
-
-    def __init__(self, tensor: Sparse, rank: int) -> None:
-        super().__init__(tensor.shape, tensor.dtype, rank)
-        self._layouts, self._table = tensor.layouts, tensor.layouts.table(rank, tensor.dtype)
-
-    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        return self._layouts.mttkrp(self._table.of(factors, mode), mode)

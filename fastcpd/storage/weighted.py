@@ -1,32 +1,28 @@
 """Storages whose cells are missing, or have weights."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from fastcpd.kernels.dense.source import FILLED, KNOWN, Source
 from fastcpd.kernels.sparse.rows import ONES, VALUES
 from fastcpd.kernels.update.symmetric import packed_size
-from fastcpd.storage.base import RowGrams
-from fastcpd.storage.dense import Dense
-from fastcpd.storage.plan import Plan
-from fastcpd.storage.row_grams import DenseGrams, ListedGrams
-from fastcpd.storage.scans import cells_where, count_cells
+from fastcpd.storage.base import Cells, RowGrams, full_exposure
+from fastcpd.storage.dense import PIECE, Dense
+from fastcpd.storage.plan import FactorGrams
+from fastcpd.storage.row_grams import CANCELLED, DenseGrams, ListedGrams
+from fastcpd.storage.scans import count_cells
 from fastcpd.storage.sparse import Sparse
-from fastcpd.tensors.coo import COO
+from fastcpd.tensors.boxes import slabs
+from fastcpd.tensors.coo import COO, from_sorted
 from fastcpd.tensors.layouts import Layouts
 
-
-def full_exposure(factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-    """Any row of the MTTKRP of a tensor of ones."""
-    sums = [np.einsum("ir->r", factor, dtype=np.float64) for other, factor in enumerate(factors) if other != mode]
-    return functools.reduce(np.multiply, sums)
-
-
-def _coverage(tensor: "WeightedDense | WeightedSparse") -> list[np.ndarray]:
-    ones = [np.ones((length, 1), tensor.dtype) for length in tensor.shape]
-    return [tensor.exposure(ones, mode)[:, 0] for mode in range(len(ones))]
+# Listing the missing cells, or the known ones, beats a dense pass if they are at most this share of all cells.
+_FEW_CELLS = 0.04
+_FEW_PER_ENTRY = 1 / 2000  # and at most this for each entry of a packed Gram matrix, since a low rank's pass is cheap
 
 
 class WeightedDense(Dense):
@@ -35,8 +31,7 @@ class WeightedDense(Dense):
     Any `weights` are laid out as the array is, and are 0 exactly where it is NaN.
     """
 
-    complete = False
-    coverage = functools.cached_property(_coverage)
+    complete = compressible = False
 
     def __init__(
         self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, weights: np.ndarray | None = None
@@ -55,8 +50,21 @@ class WeightedDense(Dense):
     def converted(self, dtype: np.dtype, scale: float) -> "WeightedDense":
         return WeightedDense(self._data, dtype, scale, self._weights)
 
+    @functools.cached_property
+    def _without_weights(self) -> "WeightedDense":
+        return WeightedDense(self._data, self.dtype, self.scale)
+
+    @property
     def unweighted(self) -> "WeightedDense":
-        return self if self._weights is None else WeightedDense(self._data, self.dtype, self.scale)
+        return self if self._weights is None else self._without_weights
+
+    def known_cells(self) -> Iterator[tuple[Cells, np.ndarray, Any]]:
+        start, weights = 0, itertools.repeat(None) if self._weights is None else slabs(self._weights, PIECE)
+        for slab, some in zip(slabs(self._data, PIECE), weights, strict=False):
+            places = np.flatnonzero(slab == slab)
+            values = slab.ravel()[places] * np.float64(self.scale)
+            yield self._cells_from(start)(places), values, 1.0 if some is None else some.ravel()[places]
+            start += slab.size
 
     @property
     def _compared(self) -> tuple[Source, Source | None]:
@@ -67,16 +75,19 @@ class WeightedDense(Dense):
         return self.squared_residual([np.zeros((length, 1), self.dtype) for length in self.shape])
 
     def exposure(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
-        return self._weight_tensor.mttkrp(factors, mode)[:, : factors[0].shape[1]]
+        return self._weight_tensor.mttkrp(factors, mode)
 
-    def row_grams(self, plan: Plan) -> RowGrams:
+    def row_grams(self, grams: FactorGrams) -> RowGrams:
         """Where few cells are missing, or few are known, a list of those is cheaper."""
-        known, few = 1 - count_cells(self, np.isnan) / self.array.size, min(0.04, packed_size(plan.rank) / 2000)
+        known, few = (
+            1 - count_cells(self, np.isnan) / self.array.size,
+            min(_FEW_CELLS, packed_size(grams.rank) * _FEW_PER_ENTRY),
+        )
         if self._weights is not None or few < known < 1 - few:
-            return DenseGrams(self._weight_tensor, self._weights_in, plan.rank)
-        cells, values = cells_where(self, np.isnan if known > few else np.isfinite)
+            return DenseGrams(self._weight_tensor, self._weights_in, grams.rank)
+        cells, values = self.cells_where(np.isnan if known > few else np.isfinite)
         layouts = Layouts(cells, np.full(len(values), -1.0 if known > few else 1.0), self.shape)
-        return ListedGrams(layouts, VALUES, plan.rank, plan if known > few else None)
+        return ListedGrams(layouts, VALUES, grams.rank, grams if known > few else None)
 
 
 class WeightedSparse(Sparse):
@@ -86,34 +97,45 @@ class WeightedSparse(Sparse):
     """
 
     complete = False
-    coverage = functools.cached_property(_coverage)
 
-    def __init__(self, coo: COO, dtype: np.dtype, scale: float, weights: np.ndarray | None, zeros: bool) -> None:
-        self._given, self.zeros, known = (coo, weights), zeros, ~np.isnan(coo.values)
+    def __init__(
+        self, coo: COO, dtype: np.dtype, scale: float = 1.0, weights: np.ndarray | None = None, zeros: bool = False
+    ) -> None:
+        self._given, self.implicit_zeros, known = (coo, weights), zeros, ~np.isnan(coo.values)
         self.residual_noise = Sparse.residual_noise if zeros else 0.0
         if weights is None and known.all() and not zeros:
             super().__init__(coo, dtype, scale)
             self._targets, self._weights, self._listed, self._kind = self._values, None, self.layouts, ONES
             return
         values, self._weights = np.where(known, coo.values, 0), known if weights is None else weights
-        super().__init__(COO._of_sorted(coo._indices, values * self._weights, coo.shape), dtype, scale)
+        super().__init__(from_sorted(coo.indices, values * self._weights, coo.shape), dtype, scale)
         extra = np.subtract(self._weights, zeros, dtype=np.float64)
-        self._listed = Layouts([column[extra != 0] for column in coo._indices], extra[extra != 0], coo.shape)
+        self._listed = Layouts([column[extra != 0] for column in coo.indices], extra[extra != 0], coo.shape)
         self._targets, self._kind = values * scale, VALUES
 
     def converted(self, dtype: np.dtype, scale: float) -> "WeightedSparse":
-        return WeightedSparse(self._given[0], dtype, scale, self._given[1], self.zeros)
+        return WeightedSparse(self._given[0], dtype, scale, self._given[1], self.implicit_zeros)
 
+    @functools.cached_property
+    def _without_weights(self) -> "WeightedSparse":
+        return WeightedSparse(self._given[0], self.dtype, self.scale, None, self.implicit_zeros)
+
+    @property
     def unweighted(self) -> "WeightedSparse":
+        return self if self._given[1] is None else self._without_weights
+
+    def known_cells(self) -> Iterator[tuple[Cells, np.ndarray, Any]]:
         coo, weights = self._given
-        return self if weights is None else WeightedSparse(coo, self.dtype, self.scale, None, self.zeros)
+        known = ~np.isnan(coo.values)
+        values = coo.values[known] * np.float64(self.scale)
+        yield tuple(column[known] for column in coo.indices), values, 1.0 if weights is None else weights[known]
 
     @functools.cached_property
     def squared_norm(self) -> float:
         with np.errstate(over="ignore", under="ignore"):
-            return float(self._squared_misses(np.zeros(len(self._targets))).sum())
+            return float(self._squared_residuals(np.zeros(len(self._targets))).sum())
 
-    def _squared_misses(self, model: np.ndarray) -> np.ndarray:
+    def _squared_residuals(self, model: np.ndarray) -> np.ndarray:
         squares = np.square(model - self._targets)
         return squares if self._weights is None else squares * self._weights
 
@@ -127,10 +149,10 @@ class WeightedSparse(Sparse):
     def exposure(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         rank, layouts = factors[0].shape[1], self._weight_layouts
         listed = layouts.mttkrp(layouts.table(rank, np.dtype(np.float64)).of(factors, mode), mode)[:, :rank]
-        if not self.zeros:
+        if not self.implicit_zeros:
             return listed
         whole = full_exposure(factors, mode)
-        return np.where(np.abs(listed + whole) > 1e-12 * np.abs(whole), listed + whole, 0)
+        return np.where(np.abs(listed + whole) > CANCELLED * np.abs(whole), listed + whole, 0)
 
-    def row_grams(self, plan: Plan) -> RowGrams:
-        return ListedGrams(self._listed, self._kind, plan.rank, plan if self.zeros else None)
+    def row_grams(self, grams: FactorGrams) -> RowGrams:
+        return ListedGrams(self._listed, self._kind, grams.rank, grams if self.implicit_zeros else None)

@@ -1,9 +1,10 @@
 """The sparse tensor that users build."""
 
+import copy
 import functools
 from collections.abc import Hashable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -70,26 +71,13 @@ class COO:
             numbers = np.add.reduceat(numbers, np.flatnonzero(new), dtype=np.float64)
             indices = [column[new] for column in indices]
         self._hold(indices, numbers.astype(dtype, copy=False))
-        self._as_given = bool(new.all() and (order[1:] > order[:-1]).all())
+        # `indices`, `layouts` and `as_given` serve the package, and are not part of the public interface.
+        self.as_given = bool(new.all() and (order[1:] > order[:-1]).all())
 
     def _hold(self, indices: Sequence[np.ndarray], values: np.ndarray) -> None:
-        self._indices, self._values = tuple(map(_frozen, indices)), _frozen(values)
+        self.indices, self._values = tuple(map(_frozen, indices)), _frozen(values)
         self._labels: dict[Hashable, np.ndarray] | None = None
-        self._layouts = Layouts(self._indices, self._values, self._shape)
-
-    @classmethod
-    def _of_sorted(cls, indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> "COO":
-        """From distinct cells in C order, and arrays that nothing will change."""
-        tensor = cls.__new__(cls)
-        tensor._shape, tensor._as_given = shape, True
-        tensor._hold(narrowed(indices, shape), values)
-        return tensor
-
-    def _with_values(self, values: np.ndarray) -> "COO":
-        """The same cells, with other values. They are sorted for each mode only once."""
-        tensor = COO._of_sorted(self._indices, values, self._shape)
-        tensor._layouts = self._layouts.with_values(tensor.values)
-        return tensor
+        self.layouts = Layouts(self.indices, self._values, self._shape)
 
     @classmethod
     def from_dense(cls, x: ArrayLike) -> "COO":
@@ -112,7 +100,7 @@ class COO:
         array = checks.real_array(x, "x", min_ndim=1)
         check_indexable(array.ndim, "x")
         indices = np.unravel_index(np.flatnonzero(array != 0), array.shape)  # several times faster than `nonzero`
-        return cls._of_sorted(indices, array[indices].astype(checks.working_dtype(array), copy=False), array.shape)
+        return from_sorted(indices, array[indices].astype(checks.working_dtype(array), copy=False), array.shape)
 
     @classmethod
     def from_frame(cls, frame: Any, modes: Sequence[Hashable], values: Hashable | None = None) -> "COO":
@@ -145,7 +133,7 @@ class COO:
     @functools.cached_property
     def coords(self) -> np.ndarray:
         """The coordinates, of shape (nnz, N), in C order of the tensor."""
-        return _frozen(np.stack(self._indices, axis=1, dtype=np.int64))
+        return _frozen(np.stack(self.indices, axis=1, dtype=np.int64))
 
     @property
     def values(self) -> np.ndarray:
@@ -194,8 +182,8 @@ class COO:
         check_indexable(self.ndim, "the array")
         checks.room_for_array(self._shape, self.dtype, f"a dense array of shape {self._shape}")
         array = np.full(self._shape, fill, self.dtype) if fill else np.zeros(self._shape, self.dtype)
-        places = self._indices[0].astype(index_dtype(array.size + 1))  # NumPy is twice as fast with one index
-        for column, length in zip(self._indices[1:], self._shape[1:], strict=True):
+        places = self.indices[0].astype(index_dtype(array.size + 1))  # NumPy is twice as fast with one index
+        for column, length in zip(self.indices[1:], self._shape[1:], strict=True):
             places *= length
             places += column
         array.ravel()[places.astype(np.intp, copy=False)] = self._values
@@ -208,11 +196,32 @@ class COO:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the entries and not the layouts."""
-        state = {"_labels": self._labels, "_as_given": self._as_given}
-        return COO, (np.transpose(self._indices), self._values, self._shape), state
+        state = {"_labels": self._labels, "as_given": self.as_given}
+        return COO, (np.transpose(self.indices), self._values, self._shape), state
 
     def __repr__(self) -> str:
         return f"COO(shape={self._shape}, nnz={self.nnz}, dtype={self.dtype})"
+
+
+def from_sorted(indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> COO:
+    """A COO of distinct cells in C order, from arrays that nothing will change. They are not checked."""
+    tensor = COO.__new__(COO)
+    tensor._shape, tensor.as_given = shape, True
+    tensor._hold(narrowed(indices, shape), values)
+    return tensor
+
+
+def with_labels(tensor: COO, labels: Any) -> COO:
+    """A COO that nothing else refers to yet, labelled."""
+    tensor._labels = labels
+    return tensor
+
+
+def with_values(tensor: COO, values: np.ndarray) -> COO:
+    """The same cells, with other values. They are sorted for each mode only once."""
+    other = from_sorted(tensor.indices, values, tensor.shape)
+    other.layouts = tensor.layouts.with_values(other.values)
+    return other
 
 
 def to_pydata(tensor: COO) -> Any:
@@ -237,7 +246,25 @@ def has_sparse_chunks(value: Any) -> bool:
     return hasattr(getattr(value, "_meta", None), "nnz")
 
 
-def as_coo(value: Any, name: str = "tensor") -> COO | None:
+def absent_value(value: Any) -> float:
+    """What a sparse array, or a Dask array of them, holds in the cells that it does not store. 0 for any other."""
+    array = getattr(value := unlabelled(value), "_meta", value)
+    return getattr(array, "fill_value", 0) if hasattr(array, "nnz") else 0
+
+
+def keeps_order(value: Any, tensor: COO) -> bool:
+    """Whether `tensor`, made from the sparse array `value`, lists its entries in the order that `value` stores them."""
+    value = unlabelled(value)
+    if getattr(value, "format", "coo") == "coo":
+        return tensor.as_given
+    if not (isinstance(data := getattr(value, "data", None), np.ndarray) and data.shape == (tensor.nnz,)):
+        return False
+    numbered = copy.copy(value)  # the conversion to coordinates may itself sort the entries
+    numbered.data = np.arange(1.0, tensor.nnz + 1)
+    return np.array_equal(cast(COO, as_coo(numbered, any_fill=True)).values, numbered.data)
+
+
+def as_coo(value: Any, name: str = "tensor", any_fill: bool = False) -> COO | None:
     """`value` as a COO if it is sparse: ours, pyttb's, SciPy's or pydata/sparse's. Sparse chunks are computed."""
     value = unlabelled(value)
     value = value.compute() if has_sparse_chunks(value) else value
@@ -248,7 +275,7 @@ def as_coo(value: Any, name: str = "tensor") -> COO | None:
     if not hasattr(value, "asformat"):
         return None
     entries = value.asformat("coo")
-    if getattr(entries, "fill_value", 0) != 0:
+    if not any_fill and absent_value(entries) != 0:
         raise ValueError(f"{name} has fill_value {entries.fill_value}, but absent entries must be 0")
     coords = entries.coords if hasattr(entries, "coords") else (entries.row, entries.col)
     return COO(np.transpose(coords), entries.data, entries.shape)

@@ -22,7 +22,7 @@ class Layouts:
     """
 
     def __init__(self, indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> None:
-        self._indices, self._values, self._shape = indices, values, shape
+        self._indices, self.values, self._shape = indices, values, shape
         self._layouts: dict[int, Layout] = {}
         self._cuts: dict[tuple[int, int], np.ndarray] = {}
 
@@ -43,12 +43,12 @@ class Layouts:
         buckets = Buckets(self._indices[mode], self._shape[mode])
         others = [other for other in range(len(self._shape)) if other != mode]
         others.sort(key=lambda other: -len(self._table_rows[other]))
-        sources = np.zeros((len(self._values) + AHEAD) * len(others), np.uint32)
+        sources = np.zeros((len(self.values) + AHEAD) * len(others), np.uint32)
         for place, other in enumerate(others):
             rows, numbers = self._table_rows[other], np.empty(self._shape[other], np.uint32)
             numbers[rows] = self._first_rows[other] + np.arange(len(rows))
             buckets.place(self._indices[other], sources[place:], len(others), numbers)
-        values = buckets.place(self._values, np.empty_like(self._values)) if mode else self._values
+        values = buckets.place(self.values, np.empty_like(self.values)) if mode else self.values
         modes = sparse_mttkrp.other_modes([len(self._table_rows[other]) for other in others])
         return Layout(read_only(buckets.starts), read_only(sources), read_only(values), modes)
 
@@ -65,7 +65,7 @@ class Layouts:
             placed = Buckets(rows, length).place(values, np.empty_like(values))
             layouts[mode] = self.layout(mode)._replace(values=read_only(placed))
         other = copy.copy(self)
-        other._values, other._layouts = values, layouts
+        other.values, other._layouts = values, layouts
         return other
 
     def table(self, rank: int, dtype: np.dtype) -> "FactorTable":

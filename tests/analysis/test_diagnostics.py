@@ -104,7 +104,7 @@ def test_outliers_count_only_known_cells():
     gappy = np.where(known, x, np.nan)
     for tensor, options in (gappy, {}), (x, {"entry_weights": 3 * known}), (known_cells(gappy), {"observed": "stored"}):
         fit = fc.cp(tensor, 2, **options)
-        expected = np.nansum(np.square(gappy - full(fit.model)), axis=(0, 2))
+        expected = np.nansum(np.square(gappy - full(fit.model)), axis=(0, 2)) * (3 if "entry_weights" in options else 1)
         np.testing.assert_allclose(fc.outliers(fit, tensor, 1).residual, expected)
 
 

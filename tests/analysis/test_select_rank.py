@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 import fastcpd as fc
 from fastcpd.analysis.rank import scan as rank_scan
 from fastcpd.analysis.rank.holdout import hold_out, losses
-from fastcpd.data.observations import observe
+from fastcpd.data.in_memory import observe
 
 X = planted((14, 12, 10), 3, noise=0.1, signed=True)
 doubts_allowed = pytest.mark.filterwarnings("ignore::fastcpd.WeakEvidenceWarning")

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 # Modules, warnings, aliases of types, and records that check nothing. test_processes.py covers `warmup`.
 TAKE_NO_INPUT = {
-    "compat", "kernels", "plot", "solvers", "warmup", "CPModel", "TuckerModel", "CPResult", "TuckerResult",
+    "compat", "kernels", "plot", "solvers", "warmup", "losses", "storage", "Constraint",
+    "CPModel", "TuckerModel", "CPResult", "TuckerResult",
     "ConvergenceWarning", "DegeneracyWarning", "UnobservedWarning", "WeakEvidenceWarning",
     "solvers.BlockStep", "solvers.Rule", "solvers.Step", "solvers.Trace",
 }  # fmt: skip

@@ -102,7 +102,7 @@ def test_iterates_equal_those_in_memory(elsewhere, case):
 )
 @pytest.mark.filterwarnings("ignore::fastcpd.DegeneracyWarning")
 def test_every_constraint(elsewhere, tensor, constraints, monkeypatch):
-    monkeypatch.setattr(chunked, "_ROOM", 1)  # a range of rows for each cut
+    monkeypatch.setattr(chunked, "_RANGE_BYTES", 1)  # a range of rows for each cut
     start = fc.CPModel(np.ones(3), [np.random.default_rng(length).random((length, 3)) for length in SHAPE])
     assert_same_fit(*(fc.cp(x, 3, constraints=constraints, init=start, **SWEEPS) for x in (elsewhere(tensor), tensor)))
 

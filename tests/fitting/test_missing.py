@@ -46,7 +46,7 @@ def test_integer_data_and_a_mask_shared_by_all_samples():
 @pytest.mark.parametrize("room", [1 << 22, 1])
 @pytest.mark.parametrize("kind", ["dense", "weights", "stored", "stored weights", "zeros"])
 def test_each_rows_problem_is_that_of_its_known_cells(monkeypatch, share, room, kind):
-    monkeypatch.setattr(row_grams, "_ROOM", room)
+    monkeypatch.setattr(row_grams, "RANGE_BYTES", room)
     rng = np.random.default_rng(0)
     tensor = with_gaps(rng.standard_normal((150, 3, 70)), share)
     weights = ~np.isnan(tensor) * (rng.random(tensor.shape) if "weights" in kind else 1.0)

@@ -15,7 +15,7 @@ from support import full, planted
 
 import fastcpd as fc
 from fastcpd.__main__ import main
-from fastcpd.models import identity, is_long_identity
+from fastcpd.models import identity, is_identity
 
 X = planted((4, 3, 5), 2, noise=0.05)
 VERSION_1 = Path(__file__).parent / "saved"
@@ -223,7 +223,7 @@ def test_a_malformed_header_is_refused(path, part, changes, words):
 
 def test_an_identity_factor_is_no_longer_than_the_core(path):
     model = fc.TuckerModel(np.ones((1, 2000)), [np.ones((2, 1)), identity(2000, np.dtype(float))])
-    assert is_long_identity(round_trip(model, path).factors[1])
+    assert is_identity(round_trip(model, path).factors[1])
     np.savez(path, **contents(path)[0] | {"factor_1": np.empty((10**12, 0))})
     with pytest.raises(ValueError, match="is empty"):
         fc.load(path)

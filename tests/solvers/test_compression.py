@@ -47,7 +47,7 @@ def test_the_copy_acts_as_the_projected_tensor(shape, dtype, layout, rng):
     whole[rng.integers(len(shape))] = False
     bases = [np.linalg.qr(draw_array(rng, (n, rng.integers(n) + 1), dtype))[0] for n in shape]
     bases = [None if left else basis for basis, left in zip(bases, whole, strict=True)]
-    with mock.patch.object(dense, "ROOM", int(rng.choice([1, 1 << 20]))):
+    with mock.patch.object(dense, "WORK_BYTES", int(rng.choice([1, 1 << 20]))):
         copy = Compressed(Dense(array, array.dtype), bases, shortened := rng.random(len(shape)) < 0.5)
     maps = [
         b if b is None else b.T if short else b.astype(float) @ b.T for b, short in zip(bases, shortened, strict=True)

@@ -130,6 +130,6 @@ def test_an_unsuitable_state_reaches_no_kernel(factors):
     problem = solvers.LeastSquares(NOISY, 3)
     update = solvers.block_update(problem)
     steps = solvers.sweep(problem, update), solvers.extrapolate(problem, solvers.revive(problem, update))
-    for call in (*steps, problem.residual, lambda state: solvers.to_model(problem, state)):
+    for call in (*steps, problem.evaluate, lambda state: solvers.to_model(problem, state)):
         with pytest.raises(ValueError, match="factor"):
             call(solvers.State(factors))

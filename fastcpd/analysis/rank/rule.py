@@ -35,7 +35,7 @@ class Evidence:
     table: np.recarray
     losses: np.ndarray
     leaves_noise: Callable[[int], bool]  # of a rank
-    is_counts: bool
+    least_squares: bool  # the tests of noise, of the bend and of the core assume it
     is_matrix: bool
 
     def _gain(self, low: int, high: int) -> float:
@@ -48,7 +48,7 @@ class Evidence:
         return max(((self._gain(row, high), high) for high in range(row + 1, len(self.table))), default=(0.0, row))
 
     def _is_noise(self, row: int) -> bool:
-        return not self.is_counts and self.leaves_noise(int(self.table["rank"][row]))
+        return self.least_squares and self.leaves_noise(int(self.table["rank"][row]))
 
     def _enough(self) -> int:
         """The lowest row that no higher one clearly beats."""
@@ -76,9 +76,9 @@ class Evidence:
             return enough, "no higher rank predicts held-out cells clearly better, and what it leaves is like noise"
         consistent = [row for row in sound if table.core_consistency[row] >= CONSISTENT][-1:]
         sharpest = max((row for row in sound if [row] >= consistent), key=lambda row: bends[row])
-        if not self.is_counts and bends[sharpest] >= _BEND and [sharpest] != consistent:
+        if self.least_squares and bends[sharpest] >= _BEND and [sharpest] != consistent:
             return sharpest, "the error bends most sharply there"
-        if not self.is_counts and consistent and consistent != [enough]:
+        if self.least_squares and consistent and consistent != [enough]:
             return consistent[0], "higher ranks fit better, but their cores are inconsistent or they are degenerate"
         if sound[-1] != enough:
             return sound[-1], "higher ranks fit better, but are degenerate"
@@ -95,7 +95,7 @@ class Evidence:
             yield f"rank {ranks[rival]} predicts held-out cells much better"
         if own.held_out_error > _USELESS:
             yield "the model hardly predicts held-out cells"
-        if own.core_consistency < CONSISTENT and not (settled or self.is_counts):
+        if own.core_consistency < CONSISTENT and self.least_squares and not settled:
             yield f"core consistency is below {CONSISTENT:.0f}%"
         if own.degeneracy > DEGENERATE:
             yield "two components cancel each other"

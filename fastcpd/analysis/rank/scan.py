@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,9 @@ from fastcpd.fitting.results import CPResult
 from fastcpd.fitting.warnings import ConvergenceWarning, DegeneracyWarning, UnobservedWarning, silenced
 from fastcpd.runtime.clock import stopwatch
 from fastcpd.solvers.cp.problem import check_room
-from fastcpd.storage.base import Incomplete
 
-_LARGEST_CORE, _MOST_RANKS = 1 << 22, 1000
+_LARGEST_CORE = 1 << 22  # cells; the consistency of a larger core would cost more than its fit
+_MOST_RANKS = 1000
 _DEFAULTS = cp.__kwdefaults__ or {}
 
 
@@ -93,7 +93,7 @@ def _inits(init: Any, ranks: list[int]) -> dict[int, Any]:
 
 def _known_cells(data: Observations) -> float:
     stored = data.storage(checks.FLOAT64)
-    return math.prod(stored.shape) if stored.complete else cast(Incomplete, stored).unweighted().coverage[0].sum()
+    return math.prod(stored.shape) if stored.complete else stored.unweighted.coverage[0].sum()
 
 
 def _leaves_noise(
@@ -172,7 +172,7 @@ def select_rank(
     if not 0 < checks.nonnegative_number(holdout, "holdout") < 1:
         raise ValueError(f"holdout must be a share between 0 and 1, not {holdout}")
     data = take_in(tensor, options.pop("observed", None), options.pop("entry_weights", None))
-    check_room(data.tensor.shape, ranks[-1], checks.working_dtype(data.tensor))  # before the lower ranks are fitted
+    check_room(data.shape, ranks[-1], checks.working_dtype(data.tensor))  # before the lower ranks are fitted
     inits, rng = _inits(options.pop("init", "auto"), ranks), options.pop("rng", 0)
     shared = {
         name: options.pop(name, _DEFAULTS[name]) for name in ("tol", "max_iter", "max_time", "callback", "progress")
@@ -215,7 +215,7 @@ def select_rank(
         table = np.array(rows, ROW).view(np.recarray)
         leaves_noise = functools.cache(functools.partial(_leaves_noise, fitter, data, fits, generator))
         evidence = Evidence(
-            table, np.array(held_losses), leaves_noise, options.get("loss") == "poisson", len(data.tensor.shape) == 2
+            table, np.array(held_losses), leaves_noise, fits[ranks[0]].loss.least_squares, len(data.shape) == 2
         )
         row, reason = evidence.choice()
         rank, doubts = ranks[row], tuple(evidence.doubts(row))

@@ -4,14 +4,14 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd.data.observations import Observations, observe
-from fastcpd.storage.base import Incomplete, Local, storage
-from fastcpd.storage.counts import Counts
-from fastcpd.tensors.coo import COO, as_coo, as_tensor
+from fastcpd.data.in_memory import observe
+from fastcpd.data.mask import subset
+from fastcpd.storage.base import Storage
+from fastcpd.tensors.coo import COO, as_coo, as_tensor, from_sorted
 
 Box = tuple[slice, ...]
 
@@ -28,10 +28,28 @@ class Reading(NamedTuple):
     weighted: bool = False
 
 
-def _with_layouts(block: Any) -> Any:
+class ListedWeights:
+    """The weights of a few cells, which are cut into chunks as a mask is."""
+
+    dtype = np.dtype(float)
+
+    def __init__(self, cells: COO | None, shape: tuple[int, ...] = ()) -> None:
+        self.cells, self.shape = cells, cells.shape if cells else shape
+
+    def __getitem__(self, box: Box) -> "ListedWeights":
+        starts, stops = np.transpose([cut.indices(length)[:2] for cut, length in zip(box, self.shape, strict=True)])
+        cells, shape = self.cells, tuple((stops - starts).tolist())
+        for mode in np.argsort((stops - starts) / self.shape):  # the narrowest range first, which leaves fewest
+            cells = cells and subset(cells, (starts[mode] <= cells.indices[mode]) & (cells.indices[mode] < stops[mode]))
+        return ListedWeights(
+            cells and from_sorted(list(map(np.subtract, cells.indices, starts)), cells.values, shape), shape
+        )
+
+
+def _with_layouts(block: Any, stored: bool) -> Any:
     """A sparse block as the same COO each time, so that it is sorted once. A dense one as it is."""
     if id(block) not in _sorted:
-        if (coo := as_coo(block)) is None or coo is block:
+        if (coo := as_coo(block, any_fill=stored)) is None or coo is block:
             return block
         _sorted[id(block)] = coo
         weakref.finalize(block, _sorted.pop, id(block), None)
@@ -39,7 +57,7 @@ def _with_layouts(block: Any) -> Any:
 
 
 class Chunk:
-    """A block of the tensor, with its share of `observed`, of `entry_weights` and of any `Gaps`.
+    """A block of the tensor, with its share of `observed`, of `entry_weights` and of any `ListedWeights`.
 
     Attributes
     ----------
@@ -50,32 +68,30 @@ class Chunk:
     """
 
     def __init__(self, reading: Reading, box: Box, arrays: Sequence[Any], may_last: bool = False) -> None:
-        block, observed, weights, gaps = arrays
+        block, observed, weights, listed = arrays
         self._reading, self.origin = reading, tuple(cut.start for cut in box)
         lengths, shape = tuple(cut.stop - cut.start for cut in box), np.shape(block)
         if lengths not in (shape, (*shape, 1)):
             raise ValueError(f"the chunk at index {self.origin} has shape {shape}, but its array says {lengths}")
-        if reading.complete:
-            data = Observations(as_tensor(_with_layouts(block), 2))
-        else:
-            known = "stored" if reading.stored else observed
-            data = observe(_with_layouts(block), known, weights, self.origin[: len(shape)])
-            data = data if reading.weighted else data._replace(weights=None)
-            data = gaps.cut_from(data) if gaps and len(gaps.coords) else data
-        self.data = data if lengths == shape else data.with_unit_mode()
+        block = _with_layouts(block, reading.stored)
+        data = observe(as_tensor(block, 2) if reading.complete else block, reading.stored)
+        if not reading.complete:
+            data = data.masked(observed, weights, self.origin[: len(shape)])
+            data = data.reweighted(listed.cells) if listed and listed.cells else data
+            data = data if reading.weighted else data.replace(weights=None)
+        self.data: Any = data if lengths == shape else data.with_unit_mode()
         in_place = data.is_sparse or (isinstance(block, np.ndarray) and np.may_share_memory(data.tensor, block))
         self.lasts = may_last and in_place and reading.complete is not None
         self._factors: list[Any] = [None] * len(box)
-        self._built: dict[tuple[str, int], Any] = {}
+        self._built: dict[tuple[Any, int], Any] = {}
 
     @functools.cached_property
-    def storage(self) -> Any:
-        """`Local`, and `Incomplete` too if any chunk is."""
+    def storage(self) -> Storage:
+        """Incomplete if any chunk is."""
         dtype, scale, complete = self._reading[:3]
-        if complete:
-            stored: Any = storage(self.data.tensor, dtype)
-        else:
-            stored = self.data._replace(by_slice=complete is not None).storage(dtype)
+        stored = (
+            self.data.complete(dtype) if complete else self.data.replace(by_slice=complete is not None).storage(dtype)
+        )
         return stored if scale == 1 else stored.converted(dtype, scale)
 
     def own(self, factors: Sequence[np.ndarray | None]) -> list[np.ndarray]:
@@ -89,20 +105,12 @@ class Chunk:
                 self._factors[mode].setflags(write=False)
         return [self._factors[mode - (factor is None)] for mode, factor in enumerate(factors)]
 
-    def _once(self, name: str, rank: int, build: Callable[[int], Any]) -> Any:
-        if (name, rank) not in self._built:
+    def built(self, build: Callable[[Storage, int], Any], rank: int) -> Any:
+        """`build(storage, rank)`, which is kept for as long as tasks ask for that rank."""
+        if (build, rank) not in self._built:
             self._built = {key: value for key, value in self._built.items() if key[1] == rank}
-            self._built[name, rank] = build(rank)
-        return self._built[name, rank]
-
-    def plan(self, rank: int) -> Any:
-        return self._once("plan", rank, self.storage.plan)
-
-    def row_grams(self, rank: int) -> Any:
-        return self._once("grams", rank, lambda _: cast(Incomplete, self.storage).row_grams(self.plan(rank)))
-
-    def counts(self, rank: int) -> Counts:
-        return self._once("counts", rank, functools.partial(Counts, cast(Local, self.storage)))
+            self._built[build, rank] = build(self.storage, rank)
+        return self._built[build, rank]
 
 
 class Memo:

@@ -25,7 +25,7 @@ from fastcpd.tensors.coo import COO, to_pydata
 with importing("dask", "2025.1", "Work on a Dask array"):
     from dask.task_spec import DataNode, Task, TaskRef
 
-_FAN_IN = 16
+_FAN_IN = 16  # terms that one task adds; each level of the tree costs a round trip
 
 
 def _run(job: Job, reading: Reading, box: Box, memo: Memo | None, *arrays: Any) -> Any:

@@ -11,8 +11,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.data.chunked.chunk import Box, Chunk, Memo, Reading
-from fastcpd.data.mask import Gaps
-from fastcpd.output import write_result
+from fastcpd.output import inverse, write_result
 from fastcpd.tensors.boxes import box_steps, ranges
 from fastcpd.tensors.coo import has_sparse_chunks
 
@@ -21,11 +20,13 @@ Cuts = list[list[slice]]  # the ranges that each mode is cut into
 Job = Callable[[Chunk], Any]
 
 SMALLEST_BLOCK = 1 << 18  # cells; a mapped file with no more than this is treated as any other array
-_COPIED_BLOCK, _STREAMED_BLOCK = 1 << 21, 1 << 24
+_COPIED_BLOCK = 1 << 21  # the most cells of a block that is converted or masked, and so copied
+_LEAST_BLOCKS = 64  # so that such a copy stays a small share of the file
+_STREAMED_BLOCK = 1 << 24  # cells of a block that is read in place, from a file too large for the page cache
 
 
 class Blocks(abc.ABC):
-    """A tensor and its `masks`, which are `observed`, `entry_weights` and `Gaps`. Any may be None."""
+    """A tensor and its `masks`, which are `observed`, `entry_weights` and `ListedWeights`. Any may be None."""
 
     cuts: Cuts
     has_workers = False  # whether other threads or processes run the jobs
@@ -49,15 +50,11 @@ class Blocks(abc.ABC):
     def are_sparse(self, stored: bool) -> bool:
         """Whether chunks stay sparse. A mask that speaks of their absent cells makes them dense."""
         observed, weights, _ = self.masks
-        return (
-            has_sparse_chunks(self.array)
-            and observed is None
-            and (stored or weights is None or has_sparse_chunks(weights))
-        )
+        listed = observed is None and (weights is None or has_sparse_chunks(weights))
+        return has_sparse_chunks(self.array) and (stored or listed)
 
-    def with_gaps(self, gaps: Gaps) -> Self:
-        """The same with those cells missing too."""
-        return type(self)(self.array, [*self.masks[:2], gaps])
+    def with_masks(self, masks: Sequence[Any]) -> Self:
+        return type(self)(self.array, masks)
 
     def to_be_copied(self) -> Self:
         """The same, in blocks that a job can afford to copy."""
@@ -134,7 +131,7 @@ class MappedBlocks(Blocks):
         self._memo = Memo() if len(self.places()) == 1 else None
 
     def _cuts(self, size: int | None) -> Cuts:
-        size = size or min(max(self.array.size // 64, SMALLEST_BLOCK), _COPIED_BLOCK)
+        size = size or min(max(self.array.size // _LEAST_BLOCKS, SMALLEST_BLOCK), _COPIED_BLOCK)
         steps = dict(zip(self._axes, box_steps([self.shape[axis] for axis in self._axes], size), strict=True))
         return [ranges(whole, steps.get(mode, 1)) for mode, whole in enumerate(self.shape)]
 
@@ -163,6 +160,6 @@ class MappedBlocks(Blocks):
     def assembled(self, reading: Reading, job_at: Callable[[Place], Job], out: Any) -> np.ndarray:
         def fill(result: np.ndarray) -> None:
             for place in self.places():
-                result.transpose(np.argsort(self._axes))[self.box(place)] = self._run(reading, job_at(place), place)
+                result.transpose(inverse(tuple(self._axes)))[self.box(place)] = self._run(reading, job_at(place), place)
 
         return write_result(out, self.shape, reading.dtype, [self.array], fill, tuple(self._axes))

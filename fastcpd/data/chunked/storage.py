@@ -1,9 +1,11 @@
 """Storage for a tensor that is never whole in memory: all that a solver asks is a sum over its chunks."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +14,12 @@ from fastcpd.data.chunked.grid import Blocks, Job, Place, length
 from fastcpd.kernels.update.symmetric import packed_size
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.threads import serial_kernels
-from fastcpd.storage.base import Found, Local, Origin, RowGrams, Storage
-from fastcpd.storage.counts import Counts, refuse_negative
-from fastcpd.storage.plan import Plan
-from fastcpd.storage.row_grams import Ranges
-from fastcpd.storage.sparse import Sparse
+from fastcpd.storage.base import Found, Origin, Parts, Ranges, RowGrams, Storage
+from fastcpd.storage.plan import FactorGrams, Plan
 
 Factors = Sequence[Any]  # None for a factor that is not read
 
-_ROOM = 64 << 20  # bytes for the Gram matrices of one range of rows
+_RANGE_BYTES = 64 << 20  # bytes for the Gram matrices of one range of rows
 _BRIEF = 10**7  # rows times the rank squared, up to which one thread solves for a factor in milliseconds
 
 
@@ -28,27 +27,25 @@ def _rank(factors: Factors) -> int:
     return next(factor.shape[1] for factor in factors if factor is not None)
 
 
+def _plan(part: Storage, rank: int) -> Plan:
+    return part.plan(rank)
+
+
 def _mttkrp(factors: Factors, chunk: Chunk, mode: int, planned: bool) -> np.ndarray:
-    source = chunk.plan(_rank(factors)) if planned and chunk.lasts else chunk.storage
-    return source.mttkrp(chunk.own(factors), mode)[:, : _rank(factors)]
+    source = chunk.built(_plan, _rank(factors)) if planned and chunk.lasts else chunk.storage
+    return source.mttkrp(chunk.own(factors), mode)
 
 
 def _asked(factors: Factors, chunk: Chunk, method: str, arguments: tuple[Any, ...] = ()) -> Any:
     return getattr(chunk.storage, method)(chunk.own(factors), *arguments)
 
 
-def _row_grams(factors: Factors, chunk: Chunk, mode: int) -> np.ndarray:
-    rank = _rank(factors)
-    found = chunk.row_grams(rank)(chunk.own(factors), mode)
-    return np.concatenate([grams[:, : packed_size(rank)] for _, grams in found], dtype=np.float64)
+def _row_grams(part: Storage, rank: int) -> Any:
+    return part.row_grams(FactorGrams(part.shape, part.dtype, rank))
 
 
-def _curvature(factors: Factors, chunk: Chunk, mode: int) -> np.ndarray:
-    return np.concatenate([sums for _, sums in chunk.counts(_rank(factors)).curvature(chunk.own(factors), mode)])
-
-
-def _log_likelihood(factors: Factors, chunk: Chunk) -> float:
-    return chunk.counts(_rank(factors)).log_likelihood(chunk.own(factors))
+def _packed(row_grams: RowGrams, factors: Factors, mode: int) -> Ranges:
+    return ((rows, grams[:, : packed_size(_rank(factors))]) for rows, grams in row_grams(factors, mode))
 
 
 @serial_blas
@@ -73,13 +70,15 @@ def jobs_with_rows(blocks: Blocks, job: Callable[..., Any], factors: Factors, **
     return lambda place: functools.partial(job, list(map(list.__getitem__, rows, place)), **options)
 
 
-class Chunked:
-    """`Storage` over blocks, and `Incomplete` unless the reading says that every chunk is complete."""
+class Chunked(Storage):
+    """A storage over blocks. It is incomplete unless the reading says that every chunk is complete."""
 
     def __init__(self, blocks: Blocks, reading: Reading) -> None:
         self.blocks, self.reading, self.shape = blocks, reading, blocks.shape
         self.dtype, self.scale, self.complete = reading.dtype, reading.scale, bool(reading.complete)
-        self.residual_noise = Sparse.residual_noise if blocks.are_sparse(False) and not reading.stored else 0.0
+        sparse = blocks.are_sparse(reading.stored)
+        self.implicit_zeros, self.compressible = sparse and not reading.stored, self.complete and not sparse
+        self.residual_noise = Storage.residual_noise if self.implicit_zeros else 0.0
         self._places = blocks.places()
 
     def each(self, job: Job) -> list[Any]:
@@ -101,14 +100,17 @@ class Chunked:
     def in_ranges(self, job: Callable[..., Any], factors: Factors, mode: int) -> Ranges:
         """Sums of a packed matrix for each row, for as many cuts of `mode` at a time as there is room for."""
         job_at, cuts = jobs_with_rows(self.blocks, job, factors, mode=mode), self.blocks.cuts[mode]
-        step = max(1, _ROOM // (8 * packed_size(_rank(factors)) * max(map(length, cuts))))
+        step = max(1, _RANGE_BYTES // (8 * packed_size(_rank(factors)) * max(map(length, cuts))))
         ordered = sorted(self._places, key=lambda place: place[mode] // step)
         for number, places in itertools.groupby(ordered, lambda place: place[mode] // step):
             sums, start = self._by_rows(job_at, mode, list(places)), cuts[number * step].start
             yield slice(start, start + len(sums)), sums
 
-    def in_parts(self, function: Callable[[Local, Origin], Found]) -> list[Found]:
+    def map_parts(self, function: Callable[[Storage, Origin], Found]) -> list[Found]:
         return self.each(lambda chunk: function(chunk.storage, chunk.origin))
+
+    def parts(self, build: Callable[[Storage, int], Any], rank: int) -> Parts:
+        return _ChunkParts(self.in_small_chunks(), build, rank)
 
     def in_small_chunks(self) -> "Chunked":
         """The same, for jobs that copy their chunk."""
@@ -118,7 +120,13 @@ class Chunked:
         return Chunked(self.blocks, self.reading._replace(dtype=dtype, scale=scale))
 
     def plan(self, rank: int) -> Plan:
-        return ChunkedPlan(self, rank)
+        """Each chunk that lasts keeps a plan of its own, where it lies."""
+        return Plan(rank, functools.partial(self.mttkrp, planned=True))
+
+    def threading(self, rank: int) -> contextlib.AbstractContextManager[Any]:
+        """After brief work on the factors, the pool's idle threads would spin on the cores that tasks need."""
+        brief = self.blocks.has_workers and max(self.shape) * rank**2 < _BRIEF
+        return serial_kernels() if brief else contextlib.nullcontext()
 
     def mttkrp(self, factors: Factors, mode: int, planned: bool = False) -> np.ndarray:
         job_at = jobs_with_rows(self.blocks, _mttkrp, _without(factors, mode), mode=mode, planned=planned)
@@ -152,15 +160,22 @@ class Chunked:
         whole = [np.eye(n, dtype=self.dtype) if basis is None else basis for n, basis in pairs]
         return self.total(lambda rows, chunk: chunk.storage.projected(rows), whole)
 
+    @property
     def unweighted(self) -> "Chunked":
-        return Chunked(self.blocks, self.reading._replace(weighted=False)) if self.reading.weighted else self
+        return self._without_weights if self.reading.weighted else self
+
+    @functools.cached_property
+    def _without_weights(self) -> "Chunked":
+        return Chunked(self.blocks, self.reading._replace(weighted=False))
 
     def exposure(self, factors: Factors, mode: int) -> np.ndarray:
+        if self.complete:
+            return super().exposure(factors, mode)
         job_at = jobs_with_rows(self.blocks, _asked, _without(factors, mode), method="exposure", arguments=(mode,))
         return self._by_rows(job_at, mode)
 
-    def row_grams(self, plan: Plan) -> RowGrams:
-        return functools.partial(self.in_ranges, _row_grams)
+    def row_grams(self, grams: FactorGrams) -> RowGrams | None:
+        return None if self.complete else functools.partial(_ChunkParts(self, _row_grams, grams.rank).by_rows, _packed)
 
     @functools.cached_property
     def coverage(self) -> list[np.ndarray]:
@@ -171,38 +186,26 @@ class Chunked:
         return totals
 
 
-class ChunkedPlan(Plan):
-    """Each chunk that lasts keeps a plan of its own, where it lies."""
+class _ChunkParts(Parts):
+    """Each chunk that lasts keeps its object. `build` is the key to it, so it must be the same function every time."""
 
-    def __init__(self, tensor: Chunked, rank: int) -> None:
-        self._tensor, build = tensor, super().__init__
-        if tensor.blocks.has_workers and max(tensor.shape) * rank**2 < _BRIEF:
-            # After brief work, the pool's idle threads would spin on the cores that tasks need.
-            build = serial_kernels()(build)
-            self.shared_gram_solver = serial_kernels()(self.shared_gram_solver)
-            self.row_gram_solver = serial_kernels()(self.row_gram_solver)
-        build(tensor.shape, tensor.dtype, rank)
+    def __init__(self, tensor: Chunked, build: Callable[[Storage, int], Any], rank: int) -> None:
+        self._tensor, self._object = tensor, operator.methodcaller("built", build, rank)
 
-    def mttkrp(self, factors: Factors, mode: int) -> np.ndarray:
-        return self._tensor.mttkrp(factors, mode, planned=True)
+    def each(self, function: Callable[[Any], Found]) -> list[Found]:
+        own = self._object  # a task must not refer to the whole tensor
+        return self._tensor.each(lambda chunk: function(own(chunk)))
 
+    def total(self, function: Callable[[Any, Factors], Any], factors: Factors) -> Any:
+        return self._tensor.total(functools.partial(_of_object, function, self._object), factors)
 
-class ChunkedCounts:
-    """`Counts`, summed over chunks."""
-
-    def __init__(self, tensor: Chunked, rank: int) -> None:
-        self._tensor = tensor.in_small_chunks()
-        found = self._tensor.each(lambda chunk: ((counts := chunk.counts(rank)).total, counts.smallest))
-        self.total, self.smallest = sum(total for total, _ in found), min(smallest for _, smallest in found)
-
-    def curvature(self, factors: Factors, mode: int) -> Iterator[tuple[slice, np.ndarray]]:
-        return self._tensor.in_ranges(_curvature, factors, mode)
-
-    def log_likelihood(self, factors: Factors) -> float:
-        return self._tensor.total(_log_likelihood, factors)
+    def by_rows(self, function: Callable[[Any, Factors, int], Ranges], factors: Factors, mode: int) -> Ranges:
+        return self._tensor.in_ranges(functools.partial(_rows_of_object, function, self._object), factors, mode)
 
 
-def counts_of(tensor: Storage, rank: int) -> Counts | ChunkedCounts:
-    """The positive cells of any storage, which must have no negative ones."""
-    refuse_negative(tensor)
-    return ChunkedCounts(tensor, rank) if isinstance(tensor, Chunked) else Counts(cast(Local, tensor), rank)
+def _of_object(function: Callable[..., Any], own: Job, factors: Factors, chunk: Chunk) -> Any:
+    return function(own(chunk), chunk.own(factors))
+
+
+def _rows_of_object(function: Callable[..., Ranges], own: Job, factors: Factors, chunk: Chunk, mode: int) -> np.ndarray:
+    return np.concatenate([sums for _, sums in function(own(chunk), chunk.own(factors), mode)], dtype=np.float64)

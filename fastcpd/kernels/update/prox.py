@@ -19,8 +19,8 @@ _START, _WEIGHT, _SUM, _GAIN = range(4)  # what `_pool` keeps of each prefix
 @helper
 def _entrywise(term: Any, shift: float, work: np.ndarray) -> None:
     for i in range(work.shape[1]):
-        shrunk = work[Z, i] - min(max(work[Z, i], -term.l1 / 2), term.l1 / 2)
-        work[NEW, i] = min(max(shrunk / (work[D, i] + shift), work[FLOOR, i]), term.upper)
+        ttm = work[Z, i] - min(max(work[Z, i], -term.l1 / 2), term.l1 / 2)
+        work[NEW, i] = min(max(ttm / (work[D, i] + shift), work[FLOOR, i]), term.upper)
 
 
 @helper

@@ -1,7 +1,7 @@
 """Leaps: many cheap sweeps on a compressed copy of a large tensor, between the sweeps on the tensor itself."""
 
 import math
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,15 +11,26 @@ from fastcpd.runtime.blas import serial_blas
 from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import Trace, after_sweeps, run
-from fastcpd.solvers.least_squares import LeastSquares
-from fastcpd.solvers.state import BlockStep, Factors, Momentum, Pace, State, Step, seal
-from fastcpd.solvers.sweeps import extrapolate
+from fastcpd.solvers.state import BlockStep, Factors, State, Step, seal
+from fastcpd.solvers.sweeps import FIRST_BETA, Momentum, extrapolate
 from fastcpd.storage.compressed import Compressed
-from fastcpd.storage.dense import ROOM
+from fastcpd.storage.dense import WORK_BYTES
 
 _SAVING = 3  # how many times cheaper a compressed sweep must be
 _PRICE = 10  # of a leap, in sweeps that have not yet gathered momentum
 _MOST_SWEEPS, _LARGEST_CORE = 100, 1 << 21
+
+
+Beta = tuple[float, float]  # of extrapolation, and its cap
+
+
+class _Schedule(NamedTuple):
+    """What `leap` carries from one sweep to the next."""
+
+    inner: Momentum
+    first_gain: float  # stands in for `inner.gain` after the first sweep, which has none
+    due: int = 0  # the sweep at which the tensor is next compressed
+    beta: Beta = FIRST_BETA  # what the last run on a compressed tensor ended with
 
 
 def _is_compressed(length: int, rank: int) -> bool:
@@ -38,12 +49,12 @@ def _affordable_sweeps(problem: Problem) -> int:
 
     Costs are in multiplications of the register tile. They do not depend on the machine, so neither does a fit.
     """
-    if not isinstance(problem, LeastSquares) or problem.incomplete or problem.data.is_sparse:
+    if not (problem.loss.least_squares and problem.tensor.compressible):
         return 0
     shape, rank = problem.shape, problem.rank
     size, entries = math.prod(shape), sum(shape) * rank
     core = math.prod(2 * rank if _is_compressed(length, rank) else length for length in shape)
-    room = max(ROOM, size * problem.data.tensor.dtype.itemsize // 16)
+    room = max(WORK_BYTES, size * problem.data.tensor.dtype.itemsize // 16)
     if any(problem.constraints.groups) or core > _LARGEST_CORE or 8 * (3 * core + 16 * entries) > room:
         return 0
     whole = 1.75 * size * max(rank, 10) + entries * (150 + 12 * rank) + 1.5e6 * len(shape)
@@ -61,27 +72,20 @@ def _slowed(trace: Trace) -> str | None:
 
 
 @serial_blas
-def _landing(problem: Problem, factors: Factors, pace: Pace, sweeps: int) -> tuple[Factors, Pace]:
+def _landing(problem: Problem, factors: Factors, beta: Beta, sweeps: int) -> tuple[Factors, Beta]:
     """Each basis spans a factor and its MTTKRP, so the copy has the tensor's own gradient where the leap starts."""
     rank = problem.rank
     bases = [
-        np.ascontiguousarray(np.linalg.qr(np.hstack([factor, problem.plan.mttkrp(factors, mode)[:, :rank]]))[0])
+        np.ascontiguousarray(np.linalg.qr(np.hstack([factor, problem.workspace.plan.mttkrp(factors, mode)]))[0])
         if _is_compressed(len(factor), rank)
         else None
         for mode, factor in enumerate(factors)
     ]
     copy = Compressed(problem.tensor, bases, _free_modes(problem))
-    small, factors = problem.with_tensor(copy), tuple(map(seal, copy.coordinates(factors)))
-    sweep = extrapolate(small, block_update(small))
-
-    def step(state: State) -> State:
-        nonlocal pace
-        state = sweep(state)
-        pace = cast(Momentum, state.momentum)[:2]
-        return state
-
-    start = State(factors, momentum=Momentum(*pace, 0.0, factors, factors))
-    return tuple(map(seal, copy.expanded(run(step, start, [_slowed, after_sweeps(sweeps)]).best.factors))), pace
+    small, factors = problem.replace(tensor=copy), tuple(map(seal, copy.coordinates(factors)))
+    start = State(factors, momentum=Momentum(*beta, 0.0, factors, factors))
+    trace = run(extrapolate(small, block_update(small)), start, [_slowed, after_sweeps(sweeps)])
+    return tuple(map(seal, copy.expanded(trace.best.factors))), cast(State, trace.last).momentum[:2]
 
 
 def _opening(problem: Problem, update: BlockStep, state: State) -> State:
@@ -95,7 +99,7 @@ def _opening(problem: Problem, update: BlockStep, state: State) -> State:
 
     new = extrapolate(problem, watched)(state)
     gain = objectives[0] - objectives[-1] if objectives[0] < math.inf else 0.0
-    return new._replace(momentum=cast(Momentum, new.momentum)._replace(opening_gain=gain))
+    return new._replace(momentum=_Schedule(new.momentum, gain))
 
 
 def leap(problem: Problem, update: BlockStep, tol: float = 1e-8) -> Step:
@@ -120,18 +124,18 @@ def leap(problem: Problem, update: BlockStep, tol: float = 1e-8) -> Step:
     tol = checks.nonnegative_number(tol, "tol")
 
     def leaping(state: State) -> State:
-        if state.momentum is None:
-            return _opening(problem, update, state)
-        gain = state.momentum.gain or state.momentum.opening_gain
-        due, pace = state.momentum.next_leap, state.momentum.leap_pace
+        if type(schedule := state.momentum) is not _Schedule:
+            return _opening(problem, update, state._replace(momentum=None))
+        state, gain = state._replace(momentum=schedule.inner), schedule.inner.gain or schedule.first_gain
+        due, beta = schedule.due, schedule.beta
         new, before = None, state.objective
-        if state.n_iter >= due and gain > max(tol / 30 * before, problem.noise(before)):
-            factors, pace = _landing(problem, problem.checked(state), pace, sweeps)
+        if state.n_iter >= due and gain > max(tol / 30 * before, problem.accuracy.noise(before)):
+            factors, beta = _landing(problem, problem.workspace.factors(state), beta, sweeps)
             new = step(State(factors, math.inf, state.n_iter))
             paid = new.objective < before * (before / (before + gain)) ** _PRICE
             due = new.n_iter + 1 + (0 if paid else state.n_iter // 3)
         if new is None or not new.objective <= before:
             new = step(state)
-        return new._replace(momentum=cast(Momentum, new.momentum)._replace(next_leap=due, leap_pace=pace))
+        return new._replace(momentum=_Schedule(new.momentum, 0.0, due, beta))
 
     return leaping if sweeps else step

@@ -1,28 +1,30 @@
 """Starting points."""
 
-import copy
 import math
 from typing import Any
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.constraints import Box, Constraint, Fixed, NonNegative, Simplex
 from fastcpd.constraints.assignment import assign
+from fastcpd.data.alignment import aligned_model
+from fastcpd.kernels.update.least_squares import shared_gram_solver
 from fastcpd.kernels.update.terms import unconstrained
-from fastcpd.models import CPModel, as_model
-from fastcpd.solvers.cp.feasible import feasible, within
+from fastcpd.models import CPModel
+from fastcpd.solvers.cp.feasible import feasible, oriented, within
 from fastcpd.solvers.cp.normalize import column_norms
 from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.cp.reseed import revive
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import after_sweeps, run
-from fastcpd.solvers.poisson import Poisson
 from fastcpd.solvers.state import Factors, State, seal
 from fastcpd.solvers.subspaces import leading_vectors
 from fastcpd.solvers.sweeps import extrapolate
 
-_ORTHOGONAL_SWEEPS = 2
+_ORTHOGONAL_SWEEPS = 2  # more gain nothing (Sharan and Valiant 2017)
+_DEPENDENT = 1e-6  # a singular value below this share of the largest is not scaled up to 1
+_LIFT = 0.01  # of a factor's mean entry: enough to make every cell positive, and too little to lose the start
+_RELAXED_SWEEPS = 10  # enough to find the components roughly, under easier constraints
 
 
 def _random(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
@@ -48,26 +50,27 @@ def _orthogonalised(problem: Problem, state: State) -> Factors:
         [mode for mode in moving if np.isinf(problem.lower[mode]).all()] or moving,
         unconstrained(problem.rank),
     )
-    solvers = {mode: problem.plan.shared_gram_solver(problem.shape[mode], terms, 1e-6, 0) for mode in modes}
+    with problem.tensor.threading(problem.rank):
+        solvers = {mode: shared_gram_solver(problem.shape[mode], terms, _DEPENDENT, 0) for mode in modes}
 
     def nearest_orthonormal(factors: Factors, mode: int) -> np.ndarray:
-        product = problem.plan.mttkrp(factors, mode)
-        values, vectors = np.linalg.eigh(problem.plan.gram_of(mode, seal(product[:, : problem.rank].copy())))
+        product = problem.workspace.plan.padded_mttkrp(factors, mode)
+        values, vectors = np.linalg.eigh(problem.workspace.grams.of(mode, seal(product[:, : problem.rank].copy())))
         root = (vectors * np.sqrt(np.abs(values))) @ vectors.T
         return seal(solvers[mode](root, product, factors[mode])[0])
 
     for mode in modes * _ORTHOGONAL_SWEEPS:
-        state = problem.with_factor(state, mode, nearest_orthonormal(problem.checked(state), mode))
+        state = problem.with_factor(state, mode, nearest_orthonormal(problem.workspace.factors(state), mode))
     return state.factors
 
 
 def _generated(problem: Problem, init: str, rng: np.random.Generator) -> Factors:
-    factors = [(_from_svd if init == "svd" else _random)(problem, mode, rng) for mode in problem.all_modes]
-    if init == "auto" and problem.known_share > 0.5:  # else those sweeps would find the pattern of the gaps
+    factors = [(_from_svd if init == "svd" else _random)(problem, mode, rng) for mode in range(len(problem.shape))]
+    if init == "auto" and problem.tensor.known_share > 0.5:  # else those sweeps would find the pattern of the gaps
         moving = problem.modes(None)
         held = (factor if mode in moving else within(problem, mode, factor) for mode, factor in enumerate(factors))
         factors = list(_orthogonalised(problem, State(list(map(seal, held)))))
-    for mode, (bounded, unseen) in enumerate(zip(problem.lower >= 0, problem.unseen, strict=True)):
+    for mode, (bounded, unseen) in enumerate(zip(problem.lower >= 0, problem.tensor.unseen, strict=True)):
         if bounded.any() or len(unseen):
             factors[mode] = np.abs(factors[mode], out=factors[mode].copy(), where=bounded)
             factors[mode][unseen] = 0
@@ -75,29 +78,30 @@ def _generated(problem: Problem, init: str, rng: np.random.Generator) -> Factors
 
 
 def _given(problem: Problem, init: Any) -> CPModel:
-    model = as_model(init, "init")
+    model = aligned_model(init, problem.data.labels, "init")
     if not isinstance(model, CPModel):
         raise TypeError("init must be a CP model, not a Tucker model")
     shape, rank = tuple(map(len, model.factors)), len(model.weights)
-    if (shape, rank) != (problem.data.tensor.shape, problem.rank):
+    if (shape, rank) != (problem.data.shape, problem.rank):
         raise ValueError(
             f"init has shape {shape} and rank {rank}, "
-            f"but the fit has shape {problem.data.tensor.shape} and rank {problem.rank}"
+            f"but the fit has shape {problem.data.shape} and rank {problem.rank}"
         )
-    model.factors.extend([np.ones((1, rank), model.weights.dtype)] * problem.constraints.has_weights)
-    return model
+    return CPModel(
+        model.weights, model.factors + [np.ones((1, rank), model.weights.dtype)] * problem.constraints.has_weights
+    )
 
 
 def _seen_norm(problem: Problem, factors: Factors) -> float:
     """The model's norm, over the known cells and weighted as the data's is."""
-    if not problem.incomplete:
-        return math.sqrt(abs(problem.plan.gram(factors).sum()))
+    if problem.tensor.complete:
+        return math.sqrt(abs(problem.workspace.grams.product(factors).sum()))
     both = sum(problem.tensor.squared_residual([sign * factors[0], *factors[1:]]) for sign in (1, -1))
     return math.sqrt(max(both / 2 - problem.squared_norm, 0))
 
 
 def _resumed(problem: Problem, init: Any, rescale: bool) -> State:
-    (weights, factors), norm = _given(problem, init), problem.full_norm
+    (weights, factors), norm = _given(problem, init), problem.tensor.full_norm
     with np.errstate(all="ignore"):
         norms = column_norms(factors)
         sizes = weights * norms.prod(axis=0) * problem.scale
@@ -108,7 +112,7 @@ def _resumed(problem: Problem, init: Any, rescale: bool) -> State:
         sizes[np.abs(sizes) < problem.eps * largest] = 0  # its columns would underflow; a zero is revived
     if rescale and largest and not problem.eps * norm < largest < 2 * norm / problem.rank:
         relative = sizes / largest * norm
-        seen = _seen_norm(problem, problem.checked(feasible(problem, factors, norms, relative)))
+        seen = _seen_norm(problem, problem.workspace.factors(feasible(problem, factors, norms, relative)))
         excess = seen / math.sqrt(problem.squared_norm) if seen else 1
         if excess * largest > 2 * norm or largest < problem.eps * norm:
             sizes = relative / excess
@@ -116,13 +120,13 @@ def _resumed(problem: Problem, init: Any, rescale: bool) -> State:
 
 
 def _covering(problem: Problem, state: State) -> State:
-    """Lift a model that is zero at some count, where the Poisson loss is infinite."""
-    if problem.residual(state) < math.inf:
+    """Lift a model that is zero at some count, where the loss is infinite."""
+    if problem.evaluate(state) < math.inf:
         return state
-    lifted = [factor + 0.01 * (factor.mean() or 1) for factor in state.factors]
+    lifted = [factor + _LIFT * (factor.mean() or 1) for factor in state.factors]
     norms = column_norms(lifted)
     state = feasible(problem, lifted, norms, norms.prod(axis=0))
-    if problem.residual(state) == math.inf:
+    if problem.evaluate(state) == math.inf:
         raise ValueError("the zeros in Fixed's values make the model zero at a cell that has a count")
     return state
 
@@ -133,7 +137,7 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
     Parameters
     ----------
     problem : Problem
-    init : {"auto", "random", "svd"} or CP model
+    init : {"auto", "random", "svd"}, CP model or fit
         As for `fastcpd.cp`.
     rng : int, numpy.random.Generator or None
         The source of randomness. None draws fresh entropy.
@@ -155,39 +159,32 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
         state = relaxed_start(problem, factors)
     else:
         state = _resumed(problem, init, rescale)
-    return _covering(problem, state) if rescale and isinstance(problem, Poisson) else state
-
-
-_SWEEPS = 10
-
-
-def _sign_only(constraint: Constraint) -> list[Constraint]:
-    if isinstance(constraint, Simplex) or (isinstance(constraint, Box) and constraint.lower >= 0):
-        return [NonNegative(constraint.columns)]
-    return [constraint] if isinstance(constraint, NonNegative | Fixed) else []
+    if not rescale:
+        return state
+    return _covering(problem, oriented(problem, state)) if problem.loss.nonnegative else oriented(problem, state)
 
 
 def _relaxed(problem: Problem) -> Problem:
     """The problem with no constraints but signs and fixed columns, if its components would still be alike."""
     stacks = problem.constraints.stacks
-    easier = tuple(tuple(each for constraint in stack for each in _sign_only(constraint)) for stack in stacks)
+    easier = tuple(tuple(each for constraint in stack for each in constraint.relaxed()) for stack in stacks)
     if easier == stacks or problem.constraints.has_weights:
         return problem
     assignment = assign(easier, problem.shape, problem.rank, problem.dtype)
     if len(set(assignment.kinds)) < len(set(problem.constraints.kinds)):  # they might come out in the wrong order
         return problem
-    other = copy.copy(problem)
-    other.constrain(assignment)
-    return other
+    return problem.replace(constraints=assignment)
 
 
 def relaxed_start(problem: Problem, factors: Factors) -> State:
     """A feasible state from factors of any size."""
     easier = _relaxed(problem)
-    state = feasible(easier, factors, column_norms(factors), np.full(problem.rank, problem.full_norm / problem.rank))
+    state = feasible(
+        easier, factors, column_norms(factors), np.full(problem.rank, problem.tensor.full_norm / problem.rank)
+    )
     if easier is problem:
         return state
     step = extrapolate(easier, revive(easier, block_update(easier)))
-    factors = run(step, state, [after_sweeps(_SWEEPS)]).best.factors
+    factors = run(step, state, [after_sweeps(_RELAXED_SWEEPS)]).best.factors
     norms = column_norms(factors)
     return feasible(problem, factors, norms, norms.prod(axis=0))

@@ -5,11 +5,14 @@ import math
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.constraints.assignment import column_squares
+from fastcpd.constraints.base import Column, column_squares
 from fastcpd.kernels.update.terms import SIMPLEX, TOP_K
 from fastcpd.models import CPModel
 from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.state import Factors, State, seal
+
+_CANCELLING = 30  # components whose norms sum to this many times the data's cost float32 over a digit
+_UNFITTED = 1e-4  # how far float32 sums of the same squares can differ
 
 
 def column_norms(factors: Factors) -> np.ndarray:
@@ -53,9 +56,9 @@ def _stand_in(rows: int, term: np.void) -> np.ndarray:
     return (np.arange(rows) < count) * count**-0.5 * (1 if term["upper"] else -1)
 
 
-def _rescale(column: np.ndarray, term: tuple) -> float:
+def _rescale(column: np.ndarray, bounds: Column) -> float:
     """Scale a unit column onto its simplex, or into its box. Returns what it was divided by."""
-    lower, upper, _, _, form, *_ = term
+    lower, upper, form = bounds.lower, bounds.upper, bounds.form
     shares = (float(extreme) / bound for extreme, bound in ((column.min(), lower), (column.max(), upper)) if bound)
     divisor = float(column.sum(dtype=np.float64)) if form == SIMPLEX else max(1, *shares)
     np.clip(column / np.float64(divisor), lower, upper, out=column)
@@ -80,8 +83,8 @@ def to_model(problem: Problem, state: State) -> CPModel:
     CPModel
     """
     checks.instance(problem, Problem, "problem")
-    factors, constraints = problem.checked(state), problem.constraints
-    norms, free = column_norms(factors), constraints.symmetric
+    factors, constraints = problem.workspace.factors(state), problem.constraints
+    norms, free = column_norms(factors), constraints.sign_invariant
     taken = np.where(constraints.scale_free, norms, 1)
     weights = taken.prod(axis=0) / problem.scale
 
@@ -100,28 +103,35 @@ def to_model(problem: Problem, state: State) -> CPModel:
                 unit[:, r] = _stand_in(len(unit), terms[r])
         units.append(unit)
     for mode, r, column in constraints.deferred:
-        weights[r] *= _rescale(units[mode][:, r], column.term)
+        weights[r] *= _rescale(units[mode][:, r], column)
     if constraints.has_weights:
         weights *= units.pop()[0]
     return CPModel(weights.astype(problem.dtype), units)
 
 
-def appraise(problem: Problem, model: CPModel) -> tuple[float, float]:
+def unit_weight_factors(problem: Problem, model: CPModel, dtype: np.dtype) -> Factors:
+    """Read-only factors of the problem's shapes and units, with the model's weights moved into the first."""
+    others = [*model.factors[1:], *[np.ones((1, problem.rank), dtype)] * problem.constraints.has_weights]
+    first = scaled(model.factors[0], model.weights.astype(np.float64) * problem.scale, dtype)
+    return [seal(first), *(seal(factor.astype(dtype, copy=False).view()) for factor in others)]
+
+
+def evaluate_model(problem: Problem, model: CPModel) -> tuple[float, float]:
     """The true objective, in the problem's units, and the true relative error of a model that `to_model` made."""
-    weights, tensor = model.weights.astype(np.float64) * problem.scale, problem.unweighted
-    factors = [*model.factors, *[np.ones((1, problem.rank), problem.dtype)] * problem.constraints.has_weights]
-
-    def weighted(dtype: np.dtype) -> Factors:
-        others = (seal(factor.astype(dtype, copy=False).view()) for factor in factors[1:])
-        return [seal(scaled(factors[0], weights, dtype)), *others]
-
-    if problem.dtype != weights.dtype and np.abs(weights) @ column_norms(factors).prod(axis=0) > 30 * problem.full_norm:
+    weights, tensor = model.weights.astype(np.float64) * problem.scale, problem.tensor.unweighted
+    factors = model.factors
+    if (
+        problem.dtype != weights.dtype
+        and np.abs(weights) @ column_norms(factors).prod(axis=0) > _CANCELLING * problem.tensor.full_norm
+    ):
         tensor = tensor.converted(weights.dtype, problem.scale)  # components cancel, which float32 would blur
-    residual = tensor.squared_residual(weighted(tensor.dtype))
-    nothing_fitted = math.isclose(residual, tensor.squared_norm, rel_tol=1e-4)
+    residual = tensor.squared_residual(unit_weight_factors(problem, model, tensor.dtype))
+    nothing_fitted = math.isclose(residual, tensor.squared_norm, rel_tol=_UNFITTED)
     if nothing_fitted and not (weights * column_norms(factors).prod(axis=0)).any():
         residual = tensor.squared_norm  # so that the zero model's error is 1, however the two sums round
-    if problem.is_plain:
+    if problem.is_squared_error:
         return residual, problem.rel_error(residual)
-    penalty = sum(problem.constraints.penalty(mode, factors[mode]) for mode in problem.constraints.penalised_modes)
-    return problem.loss(weighted(problem.dtype)) + penalty, problem.rel_error(residual)
+    penalty = sum(float(problem.constraints.penalties(*each).sum()) for each in enumerate(factors))
+    return problem.workspace.data_fit.value(
+        unit_weight_factors(problem, model, problem.dtype)
+    ) + penalty, problem.rel_error(residual)

@@ -1,43 +1,100 @@
-"""What every objective has: data, constraints, and states that are safe to step."""
+"""The CP problem: a frozen description of what is to be minimised, and the workspace of one run on it."""
 
-import abc
-import copy
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.constraints import Assignment, Constraints, by_mode
-from fastcpd.constraints.assignment import Stacks, assign, exact_dtype
+from fastcpd.constraints import Assignment, Constraints, NonNegative, by_mode
+from fastcpd.constraints.assignment import Stacks, assign
+from fastcpd.constraints.solvers import projection
 from fastcpd.data.intake import take_in
-from fastcpd.kernels.update.least_squares import Solver
-from fastcpd.solvers.coupled import projection
+from fastcpd.data.observations import Observations
+from fastcpd.losses import Loss, as_loss
+from fastcpd.losses.data_fit import DataFit
+from fastcpd.losses.gaussian import LeastSquaresFit
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import Factors, State, seal, sealed
+from fastcpd.storage.base import Storage
 from fastcpd.storage.scans import in_safe_units
 
-
-class ModeSolver(NamedTuple):
-    """Solves the block problems of one mode."""
-
-    solve: Solver
-    by_rows: bool  # whether it may be given one range of rows at a time
+_FACTOR_COPIES, _ROW_BYTES = 7, 96  # the most that a sweep holds: copies of each row, and its padding and indices
+_ROW_BLOCK = 32  # rows whose own Gram matrices are factorised together
 
 
 def check_room(shape: tuple[int, ...], rank: int, dtype: np.dtype, row_grams: bool = False) -> None:
     """Refuse a fit that memory cannot hold."""
-    factors = sum(shape) * (7 * rank * dtype.itemsize + 96)  # seven copies of each row, padded, and a few indices
-    grams = (len(shape) * (32 if row_grams else 1) + 2) * rank**2 * 8  # rows are solved a band at a time
+    factors = sum(shape) * (_FACTOR_COPIES * rank * dtype.itemsize + _ROW_BYTES)
+    grams = (len(shape) * (_ROW_BLOCK if row_grams else 1) + 2) * rank**2 * 8
     checks.fits_in_memory(factors + grams, f"a fit of rank {rank} to shape {shape}")
 
 
+class Workspace:
+    """All that changes while a problem is solved: scratch space, and results that are kept for the next step."""
+
+    def __init__(self, data_fit: DataFit, constraints: Assignment) -> None:
+        self.data_fit, self.plan, self.grams = data_fit, data_fit.plan, data_fit.grams
+        self._constraints, self._terms, self._shape = constraints, list(constraints.terms), data_fit.tensor.shape
+        self._projections = [projection(constraints, mode) for mode in range(len(self._shape))]
+        self._penalties: dict[int, tuple[Any, float]] = dict.fromkeys(constraints.penalised_modes, (None, 0.0))
+        self._checked: Factors = []  # the last that passed `factors`
+
+    def admitted(self, mode: int, factor: np.ndarray) -> np.ndarray:
+        """A factor that is read-only, and has the shape and the dtype that kernels will assume."""
+        factor, shape, dtype = sealed(factor), (self._shape[mode], self._constraints.rank), self._constraints.dtype
+        if factor.shape != shape or factor.dtype != dtype:
+            raise ValueError(
+                f"the factor of mode {mode} has shape {factor.shape} and dtype {factor.dtype}, "
+                f"but the problem needs {shape} and {dtype}"
+            )
+        return factor
+
+    def factors(self, state: State) -> Factors:
+        """Those of `state`, admitted."""
+        if type(state) is not State:
+            raise TypeError(f"state must be a State, not {type(state).__name__}")
+        if state.factors is not self._checked:
+            checks.sequence(state.factors, "a state's factors", "arrays")
+            if len(state.factors) != len(self._shape):
+                raise ValueError(f"state has {len(state.factors)} factors, but the tensor has {len(self._shape)} modes")
+            self._checked = tuple(itertools.starmap(self.admitted, enumerate(state.factors)))
+        return self._checked
+
+    def with_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
+        """The state with one factor replaced by a sealed one that a kernel made. A check would show in small fits."""
+        factors = list(self.factors(state))
+        factors[mode] = factor
+        self._checked = tuple(factors)
+        return State(self._checked, objective, state.n_iter, state.momentum)
+
+    def penalty(self, factors: Factors) -> float:
+        """All that read-only factors add to the loss."""
+        for mode, (owner, _) in self._penalties.items():
+            if owner is not factors[mode]:
+                self._penalties[mode] = factors[mode], float(self._constraints.penalties(mode, factors[mode]).sum())
+        return sum(value for _, value in self._penalties.values())
+
+    def projected(self, mode: int, factor: np.ndarray) -> np.ndarray:
+        """A factor nearby that meets the mode's constraints, other than plain bounds."""
+        project = self._projections[mode]
+        return project(factor) if project else factor
+
+    def extrapolated(self, mode: int, new: np.ndarray, old: np.ndarray, beta: float) -> np.ndarray:
+        """A feasible factor near new + beta (new - old)."""
+        further = self.grams.extrapolated(mode, self._terms[mode], self.data_fit.kept, new, old, beta)
+        return seal(self.projected(mode, further))
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Problem(Objective):
     """Minimise a loss, plus penalties, over the CP models of one rank that meet the constraints.
 
-    A problem holds scratch space, so give each thread its own.
+    A problem is frozen, but its `workspace` holds scratch space, so give each thread its own.
 
     Parameters
     ----------
@@ -45,8 +102,11 @@ class Problem(Objective):
         This and the others are as for `fastcpd.cp`.
     rank : int
     constraints : constraint, list or dict, optional
+    loss : str or Loss
     observed : array_like or "stored", optional
     entry_weights : array_like, optional
+    damped : bool
+        Whether updates hold back rows with few known cells, which the other factors could send to infinity.
 
     Attributes
     ----------
@@ -64,68 +124,75 @@ class Problem(Objective):
         ‖scale * X‖², weighted as the loss is.
     """
 
-    ignores_units: bool  # whether the loss lets the data be rescaled
-    has_row_grams = False  # whether each row has a Gram matrix of its own, even where no cell is missing
-    inertia = 0.5  # the known cells' worth of squared error that resists a row's move, where nearly all are missing
-    kept = 0.0  # the share of an entry that extrapolation must leave
+    data: Observations
+    tensor: Storage
+    loss: Loss
+    rank: int
+    stacks: Stacks  # the user's constraints
+    constraints: Assignment  # with those that the loss brings
+    damped: bool
+    workspace: Workspace = dataclasses.field(compare=False)
 
     def __init__(
-        self,
-        tensor: Any,
-        rank: int,
-        constraints: Constraints = None,
-        *,
-        observed: Any = None,
-        entry_weights: Any = None,
-    ) -> None:
-        self.rank = checks.integer(rank, "rank", 1)
-        self.data = data = take_in(tensor, observed, entry_weights)
-        shape = data.tensor.shape
-        self.stacks = by_mode(constraints, len(shape), list(data.labels or ()))
-        self.dtype = exact_dtype(self.stacks, data.dtype)
-        check_room(shape, self.rank, self.dtype, self.has_row_grams)
-        assignment = assign(self._implied(self.stacks), shape, self.rank, self.dtype)
-        stored = (data.with_unit_mode() if assignment.has_weights else data).storage(self.dtype)
+        self, tensor: Any, rank: int, constraints: Constraints = None, *, loss: Any = "gaussian", observed: Any = None,
+        entry_weights: Any = None, damped: bool = True,
+    ) -> None:  # fmt: skip
+        rank, loss, data = checks.integer(rank, "rank", 1), as_loss(loss), take_in(tensor, observed, entry_weights)
+        stacks, dtype = by_mode(constraints, len(data.shape), data.labels), data.dtype
+        for mode, stack in enumerate(stacks):
+            for constraint in stack:
+                loss.check_constraint(constraint, mode)
+                dtype = dtype if constraint.is_exact_in(dtype) else checks.FLOAT64
+        check_room(data.shape, rank, dtype, not loss.least_squares)
+        assignment = assign(with_loss(stacks, loss), data.shape, rank, dtype)
+        stored = (data.with_unit_mode() if assignment.has_weights else data).storage(dtype)
         if not stored.complete:
-            check_room(shape, self.rank, self.dtype, True)
-        super().__init__(in_safe_units(stored, self.ignores_units and assignment.ignores_units))
-        self.plan = self.tensor.plan(self.rank)
-        self._known: Factors = []  # the last that passed `checked`
-        self.constrain(assignment)
-        self._prepare()
+            check_room(data.shape, rank, dtype, True)
+        stored = in_safe_units(stored, loss.least_squares and assignment.ignores_units)
+        self._set(data=data, tensor=stored, loss=loss, rank=rank, stacks=stacks, constraints=assignment, damped=damped)
 
-    def _implied(self, stacks: Stacks) -> Stacks:
-        """The constraints, with those that the loss brings."""
-        return stacks
+    def _set(self, data_fit: DataFit | None = None, **fields: Any) -> None:
+        tensor, constraints = fields["tensor"], fields["constraints"]
+        data_fit = data_fit or fields["loss"].bind(tensor, fields["rank"], fields["damped"])
+        vars(self).update(fields, workspace=Workspace(data_fit, constraints), accuracy=data_fit.accuracy)
 
-    def constrain(self, assignment: Assignment) -> None:
-        """Set the constraints, before any step is made."""
-        self.constraints, self.lower = assignment, assignment.terms["lower"]
-        self._terms, self._projections = list(assignment.terms), [projection(assignment, m) for m in self.all_modes]
-        self._known_penalties: dict[int, tuple[Any, float]] = dict.fromkeys(assignment.penalised_modes, (None, 0.0))
+    def replace(self, **changes: Any) -> Self:
+        """The same problem with other fields, such as a `tensor` that stands in for the data, or other `constraints`.
 
-    def with_tensor(self, tensor: Any) -> "Problem":
-        """The same problem for a complete stand-in in the same units. Its free modes may be shorter."""
-        other = copy.copy(self)
-        Objective.__init__(other, tensor)
-        other.plan, other._known = tensor.plan(self.rank), ()
+        If only the constraints change, the two share scratch space.
+        """
+        other = object.__new__(type(self))
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare}
+        other._set(self.workspace.data_fit if changes.keys() == {"constraints"} else None, **fields | changes)
         return other
 
-    @abc.abstractmethod
-    def _prepare(self) -> None:
-        """Set up what the loss needs."""
-
-    @abc.abstractmethod
-    def minimise(self, state: State, mode: int, solver: ModeSolver) -> tuple[np.ndarray, float]:
-        """A factor that does no worse, and the loss there, or infinity if that does not come free."""
-
-    @abc.abstractmethod
-    def loss(self, factors: Factors) -> float:
-        """The loss, from one pass over the data."""
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tensor.shape
 
     @property
-    def all_modes(self) -> range:
-        return range(len(self.shape))
+    def dtype(self) -> np.dtype:
+        return self.constraints.dtype
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.dtype).eps)
+
+    @property
+    def scale(self) -> float:
+        return self.tensor.scale
+
+    @property
+    def squared_norm(self) -> float:
+        return self.tensor.squared_norm
+
+    @property
+    def lower(self) -> np.ndarray:
+        return self.constraints.terms["lower"]
+
+    @property
+    def is_squared_error(self) -> bool:  # type: ignore[override]
+        return self.loss.least_squares and self.data.weights is None and not self.constraints.penalised_modes
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:
         given = self.constraints.moving_modes if modes is None else checks.sequence(modes, "modes", "integers")
@@ -133,26 +200,6 @@ class Problem(Objective):
         if not chosen:
             raise ValueError("modes is empty")
         return chosen
-
-    def _admitted(self, mode: int, factor: np.ndarray) -> np.ndarray:
-        factor, shape = sealed(factor), (self.shape[mode], self.rank)
-        if factor.shape != shape or factor.dtype != self.dtype:
-            raise ValueError(
-                f"the factor of mode {mode} has shape {factor.shape} and dtype {factor.dtype}, "
-                f"but the problem needs {shape} and {self.dtype}"
-            )
-        return factor
-
-    def checked(self, state: State) -> Factors:
-        """The factors of `state`, read-only and known to be safe for this problem's kernels."""
-        if type(state) is not State:
-            raise TypeError(f"state must be a State, not {type(state).__name__}")
-        if state.factors is not self._known:
-            checks.sequence(state.factors, "a state's factors", "arrays")
-            if len(state.factors) != len(self.shape):
-                raise ValueError(f"state has {len(state.factors)} factors, but the tensor has {len(self.shape)} modes")
-            self._known = tuple(itertools.starmap(self._admitted, enumerate(state.factors)))
-        return self._known
 
     def with_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
         """The state with one factor replaced.
@@ -171,54 +218,78 @@ class Problem(Objective):
         State
         """
         mode = checks.index(mode, len(self.shape))
-        return self.with_own_factor(state, mode, self._admitted(mode, factor), objective)
+        return self.workspace.with_factor(state, mode, self.workspace.admitted(mode, factor), objective)
 
-    def with_own_factor(self, state: State, mode: int, factor: np.ndarray, objective: float = math.inf) -> State:
-        """The same for a sealed factor that one of our kernels made. In a small fit, checking it again would show."""
-        factors = list(self.checked(state))
-        factors[mode] = factor
-        self._known = tuple(factors)
-        return State(self._known, objective, state.n_iter, state.momentum)
-
-    def penalty(self, factors: Factors) -> float:
-        """All that read-only factors add to the loss."""
-        for mode, (owner, _) in self._known_penalties.items():
-            if owner is not factors[mode]:
-                self._known_penalties[mode] = factors[mode], self.constraints.penalty(mode, factors[mode])
-        return sum(value for _, value in self._known_penalties.values())
-
-    def residual(self, state: State) -> float:
-        factors = self.checked(state)
-        return self.loss(factors) + self.penalty(factors)
-
-    def shaped(self, mode: int, factor: np.ndarray) -> np.ndarray:
-        """A factor nearby whose columns have their shapes. Bounds alone are not its concern."""
-        project = self._projections[mode]
-        return project(factor) if project else factor
-
-    def overshoot(self, mode: int, new: np.ndarray, old: np.ndarray, beta: float) -> np.ndarray:
-        """A feasible factor near new + beta (new - old)."""
-        further, project = (
-            self.plan.overshoot(mode, self._terms[mode], self.kept, new, old, beta),
-            self._projections[mode],
-        )
-        return seal(project(further) if project else further)
-
-    def _in_ranges(
-        self, ranges: Iterator[tuple[slice, np.ndarray]], mode: int, by_rows: bool
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Each row's Gram matrix, in ranges that a solver can take."""
-        if by_rows:
-            return ranges
-        first, length = next(ranges), self.shape[mode]
-        what = f"a constraint that couples the rows of mode {mode}, each with its Gram matrix,"
-        checks.fits_in_memory(8 * length * first[1].shape[1], what)
-        whole = np.empty((length, first[1].shape[1]), order="F")  # as such a solver reads it
-        for rows, grams in itertools.chain([first], ranges):
-            whole[rows] = grams
-        return iter([(slice(None), whole)])
+    def evaluate(self, state: State) -> float:
+        factors = self.workspace.factors(state)
+        return self.workspace.data_fit.value(factors) + self.workspace.penalty(factors)
 
 
-def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
-    """Ranges of rows, end to end. A single one is not copied."""
-    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+def with_loss(stacks: Stacks, loss: Loss) -> Stacks:
+    """The constraints, with those that the loss brings."""
+    return tuple((*stack, NonNegative()) for stack in stacks) if loss.nonnegative else stacks
+
+
+class Block(NamedTuple):
+    """Minimise ⟨gram, AᵀA⟩ - 2⟨mttkrp, A⟩ + constant over the factor A.
+
+    Attributes
+    ----------
+    gram : ndarray of shape (rank, rank) or (Iₙ, rank, rank)
+        Where cells are missing or weighted, there is one for each row of A.
+    mttkrp : ndarray of shape (Iₙ, rank)
+    constant : float
+    current : ndarray of shape (Iₙ, rank)
+        A as it stands.
+    """
+
+    gram: np.ndarray
+    mttkrp: np.ndarray
+    constant: float
+    current: np.ndarray
+
+
+class LeastSquares(Problem):
+    """The `Problem` whose loss is Σ weight · (X - model)² over the known cells."""
+
+    def __init__(
+        self,
+        tensor: Any,
+        rank: int,
+        constraints: Constraints = None,
+        *,
+        observed: Any = None,
+        entry_weights: Any = None,
+    ) -> None:
+        super().__init__(tensor, rank, constraints, observed=observed, entry_weights=entry_weights)
+
+    def block(self, state: State, mode: int) -> Block:
+        """The problem of one factor, with the others held.
+
+        Parameters
+        ----------
+        state : State
+        mode : int
+
+        Returns
+        -------
+        Block
+        """
+        factors, mode = self.workspace.factors(state), checks.index(mode, len(self.shape))
+        gram = cast(LeastSquaresFit, self.workspace.data_fit).gram(factors, mode)
+        return Block(gram, self.workspace.plan.mttkrp(factors, mode), self.squared_norm, factors[mode])
+
+
+class Poisson(Problem):
+    """The `Problem` whose loss is Σ weight · (model - X log model) over the known cells. Factors are nonnegative."""
+
+    def __init__(
+        self,
+        tensor: Any,
+        rank: int,
+        constraints: Constraints = None,
+        *,
+        observed: Any = None,
+        entry_weights: Any = None,
+    ) -> None:
+        super().__init__(tensor, rank, constraints, loss="poisson", observed=observed, entry_weights=entry_weights)

@@ -12,7 +12,7 @@ from fastcpd.solvers.state import BlockStep, Factors, State, seal
 from fastcpd.storage.base import Cells
 from fastcpd.storage.scans import positive_cells
 
-_TARGETS = 1024
+_TARGETS = 1024  # positive cells, drawn once, among which a new direction looks for one that is fitted badly
 
 
 def _worst_cells(factors: Factors, targets: Callable[[], tuple[Cells, np.ndarray]]) -> Iterator[np.ndarray]:
@@ -46,11 +46,14 @@ def revive(problem: Problem, update: BlockStep, modes: Sequence[int] | None = No
     checks.function(update, "update")
     seed = checks.integer(seed, "seed", 0)
     chosen, constraints = problem.modes(modes), problem.constraints
-    size = (problem.full_norm**2 / problem.rank) ** (0.5 / len(problem.shape))
+    size = (problem.tensor.full_norm**2 / problem.rank) ** (0.5 / len(problem.shape))
     targets = functools.cache(lambda: positive_cells(problem.tensor, _TARGETS))
 
     def reseeded(state: State, dead: np.ndarray) -> State:
-        factors, rng = [factor.copy() for factor in problem.checked(state)], np.random.default_rng([seed, state.n_iter])
+        factors, rng = (
+            [factor.copy() for factor in problem.workspace.factors(state)],
+            np.random.default_rng([seed, state.n_iter]),
+        )
         aims = _worst_cells(state.factors, targets)
         for r in dead:
             free = [mode for mode in chosen if constraints.scale_free[mode, r]]
@@ -58,20 +61,28 @@ def revive(problem: Problem, update: BlockStep, modes: Sequence[int] | None = No
             if len(zero) > 1 or not free:  # a direction would cost its penalty, or might not be feasible
                 continue
             # A column of either sign grows from any direction. Without one, aim at a cell where the model is too low.
-            growing = max(zero or free, key=lambda mode: (constraints.symmetric[mode, r], problem.shape[mode]))
-            cell = None if constraints.symmetric[growing, r] else next(aims, None)
+            growing = max(zero or free, key=lambda mode: (constraints.sign_invariant[mode, r], problem.shape[mode]))
+            cell = None if constraints.sign_invariant[growing, r] else next(aims, None)
+            # Only a prox knows which sign it allows, so attempts take turns where another column can take the sign.
+            either = [
+                mode for mode in free if constraints.sign_invariant[mode, r] and not constraints.known[growing, r]
+            ]
             for mode in free:
                 length, term = problem.shape[mode], constraints.terms[mode, r]
                 column = rng.random(length) if cell is None else np.arange(length) == cell[mode]
                 norm = (1 if term["in_ball"] else size) * (1 if term["upper"] else -1)
+                norm *= -1 if [mode] == either[:1] and state.n_iter % 2 else 1
                 factors[mode][:, r] = 0 if mode == growing else column * (norm / math.sqrt(np.square(column).sum()))
-                factors[mode][problem.unseen[mode], r] = 0
-        shaped = (problem.shaped(mode, factor) if mode in chosen else factor for mode, factor in enumerate(factors))
-        return State(tuple(map(seal, shaped)), state.objective, state.n_iter, state.momentum)
+                factors[mode][problem.tensor.unseen[mode], r] = 0
+        projected = (
+            problem.workspace.projected(mode, factor) if mode in chosen else factor
+            for mode, factor in enumerate(factors)
+        )
+        return State(tuple(map(seal, projected)), state.objective, state.n_iter, state.momentum)
 
     def step(state: State, mode: int) -> State:
         if mode == chosen[0]:
-            sizes = problem.plan.gram(problem.checked(state)).diagonal()
+            sizes = problem.workspace.grams.product(problem.workspace.factors(state)).diagonal()
             if 0 in sizes.tolist():
                 state = reseeded(state, np.flatnonzero(sizes == 0))
         return update(state, mode)

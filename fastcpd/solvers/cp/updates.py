@@ -1,45 +1,46 @@
-"""Block updates: solve one block problem under its mode's constraints."""
+"""Block updates: solve the problem of one factor under its constraints."""
 
 import math
 
 from fastcpd import checks
-from fastcpd.constraints import Fixed
-from fastcpd.constraints.assignment import is_row_simplex
+from fastcpd.constraints.solvers import BlockSolver, column_solver
+from fastcpd.kernels.update.least_squares import row_gram_solver, shared_gram_solver
 from fastcpd.kernels.update.terms import HELD
-from fastcpd.solvers.coupled import coupled_solver
-from fastcpd.solvers.cp.problem import ModeSolver, Problem
-from fastcpd.solvers.poisson import Poisson
+from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.state import BlockStep, State, seal
 
-
-def _cycles(problem: Problem, mode: int) -> int:
-    """As many cycles as cost a quarter of the MTTKRP that they make better use of."""
-    affordable = math.prod(problem.shape) // (4 * problem.shape[mode] * problem.rank)
-    return min(max(affordable, 3), 30)
-
-
-def _column_cycles(problem: Problem, mode: int) -> int:
-    """The same for a prox on one thread. On small data the time to match is Python's."""
-    budget = math.prod(problem.shape) * max(problem.rank, 8) // 120 + 60_000
-    return min(max(budget // (problem.shape[mode] * problem.rank * (problem.rank // 2 + 60)), 2), 30)
+# Cycles over the columns make better use of one MTTKRP, so they may take a share of its cost (Gillis and Glineur 2012).
+_MTTKRP_SHARE = 4  # HALS may take a quarter
+_LEAST_CYCLES, _MOST_CYCLES = 3, 30
+_ROW_GRAM_CYCLES = 6  # rows with a factorisation of their own find their active bounds in a few
+# A prox runs on one thread and without vectors. These were measured in its operations on one entry.
+_PROX_COST, _VECTOR_RANK, _MTTKRP_SPEED, _PYTHON_COST = 60, 8, 120, 60_000
 
 
-def _solver(problem: Problem, mode: int) -> ModeSolver:
-    """The one table from a mode's constraints to its solver."""
-    rows, cycles, counts = problem.shape[mode], _cycles(problem, mode), isinstance(problem, Poisson)
-    terms, shared = problem.constraints.held(mode), not (counts or problem.incomplete)
-    if counts:
-        terms["l1"] = 0  # linear in nonnegative entries, so part of the block problem
-    groups = [constraint for constraint, _ in problem.constraints.groups[mode] if not isinstance(constraint, Fixed)]
-    entrywise = not any(form > HELD or ball for *_, form, _, ball in terms.tolist())
-    if groups or not entrywise:
-        solver = coupled_solver(problem.constraints, mode, terms, shared, _column_cycles(problem, mode))
-        return ModeSolver(solver, entrywise and all(map(is_row_simplex, groups)))
-    if shared:
-        pivot_noise = 32 * problem.eps + 4 * problem.rank * math.ulp(1)  # from the MTTKRP, and from factorising
-        return ModeSolver(problem.plan.shared_gram_solver(rows, terms, pivot_noise, cycles), True)
-    damping = 1e-10 if counts else max(1e-10, 64 * problem.eps)
-    return ModeSolver(problem.plan.row_gram_solver(rows, terms, damping, min(cycles, 6)), True)
+def _hals_cycles(problem: Problem, mode: int) -> int:
+    affordable = math.prod(problem.shape) // (_MTTKRP_SHARE * problem.shape[mode] * problem.rank)
+    return min(max(affordable, _LEAST_CYCLES), _MOST_CYCLES)
+
+
+def _prox_cycles(problem: Problem, mode: int) -> int:
+    budget = math.prod(problem.shape) * max(problem.rank, _VECTOR_RANK) // _MTTKRP_SPEED + _PYTHON_COST
+    return min(max(budget // (problem.shape[mode] * problem.rank * (problem.rank // 2 + _PROX_COST)), 2), _MOST_CYCLES)
+
+
+def _solver(problem: Problem, mode: int) -> BlockSolver:
+    """The solver that a mode's constraints call for."""
+    constraints, data_fit, rows = problem.constraints, problem.workspace.data_fit, problem.shape[mode]
+    terms = data_fit.solver_terms(constraints.compiled_terms(mode))
+    groups = [constraint for constraint, _ in constraints.groups[mode] if constraint.moves]
+    separable = not any(form > HELD or ball for *_, form, _, ball in terms.tolist())
+    if groups or not separable:
+        solve = column_solver(constraints, mode, terms, data_fit.shared_gram, _prox_cycles(problem, mode))
+    elif data_fit.shared_gram:
+        solve = shared_gram_solver(rows, terms, data_fit.pivot_noise, _hals_cycles(problem, mode))
+    else:
+        solve = row_gram_solver(rows, terms, data_fit.pivot_noise, min(_hals_cycles(problem, mode), _ROW_GRAM_CYCLES))
+    row_wise = separable and all(constraint.row_wise for constraint in groups)
+    return BlockSolver(solve, row_wise, constraints.terms[mode], lambda a: float(constraints.penalties(mode, a).sum()))
 
 
 def block_update(problem: Problem) -> BlockStep:
@@ -58,13 +59,14 @@ def block_update(problem: Problem) -> BlockStep:
     BlockStep
     """
     checks.instance(problem, Problem, "problem")
-    solvers = [_solver(problem, mode) for mode in problem.all_modes]
-    penalised = problem.constraints.penalised_modes
+    with problem.tensor.threading(problem.rank):
+        solvers = [_solver(problem, mode) for mode in range(len(problem.shape))]
+    workspace, penalised = problem.workspace, problem.constraints.penalised_modes
 
     def update(state: State, mode: int) -> State:
         mode = checks.index(mode, len(solvers))
-        new, loss = problem.minimise(state, mode, solvers[mode])
-        state = problem.with_own_factor(state, mode, seal(new), loss)
-        return state._replace(objective=loss + problem.penalty(state.factors)) if penalised else state
+        new, loss = workspace.data_fit.update(workspace.factors(state), mode, solvers[mode])
+        state = workspace.with_factor(state, mode, seal(new), loss)
+        return state._replace(objective=loss + workspace.penalty(state.factors)) if penalised else state
 
     return update

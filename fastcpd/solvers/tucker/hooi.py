@@ -6,79 +6,94 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd.solvers.state import Factors, State, Step
+from fastcpd.algebra.contractions import mode_dot
+from fastcpd.solvers.state import State, Step
 from fastcpd.solvers.subspaces import refined_vectors
 from fastcpd.solvers.sweeps import sweep
 from fastcpd.solvers.tucker.problem import Tucker, sum_of_squares
-from fastcpd.solvers.tucker.ttm import ContractionTree, as_dense, times, without
+from fastcpd.solvers.tucker.ttm import as_dense, ttm, without
 from fastcpd.storage.dense import Bases, Dense
+from fastcpd.storage.sparse_ttm import SemiSparse
+
+# The step along the residual, times the share of known cells. At 1 it makes up for the rest; near 2 it diverges.
+_FIRST_LENGTH, _LONGEST, _GROWTH = 0.5, 1.3, 1.1
+_NESTEROV = 3  # the momentum after k steps is k / (k + 3)
 
 
-def _hooi(problem: Tucker, product: Callable[[Bases, int], Dense]) -> Step:
+def _hooi(problem: Tucker, product: Callable[[Bases, int], Any]) -> Step:
     """One sweep, where `product(bases, mode)` multiplies the tensor to fit by all other bases."""
     last = problem.modes(None)[-1]
 
     def update(state: State, mode: int) -> State:
-        *bases, core = state.factors
+        bases = list(state.factors)
         rest = product(bases, mode)
         bases[mode] = np.ascontiguousarray(refined_vectors(rest, mode, bases[mode]), problem.dtype)
         if mode != last:
-            return State((*bases, core), math.inf, state.n_iter)
-        core = rest.shrunk(mode, bases[mode])
+            return State(tuple(bases), math.inf, state.n_iter, core=state.core)
+        core = rest.ttm(mode, bases[mode])
         free = problem.squared_norm - sum_of_squares(core) if problem.tensor.complete else math.inf
-        return State((*bases, core), free, state.n_iter)
+        return State(tuple(bases), free, state.n_iter, core=core)
 
     return sweep(problem, update)
 
 
-class _Pace(NamedTuple):
+class _Momentum(NamedTuple):
     """What a fit with missing cells carries from one sweep to the next."""
 
-    stride: float
+    length: float  # of the step along the residual
     streak: int  # sweeps since the objective last rose
-    before: Factors
+    before: State
 
 
-def _toward(problem: Tucker, state: State, stride: float, beta: float, before: Factors) -> State:
-    """One sweep on model + stride · residual + beta (model - the model before)."""
-    misses, overlap = problem.misses(state)
-    models = [(1 + beta - stride * overlap, state.factors), (-beta, before)]
-    trees = [ContractionTree(misses)]
-    del misses
+def _toward(problem: Tucker, state: State, length: float, beta: float, before: State) -> State:
+    """One sweep on model + length · residual + beta (model - the model before)."""
+    residual, overlap = problem.residual(state)
+    models = [(weight, each) for weight, each in ((1 + beta - length * overlap, state), (-beta, before)) if weight]
+    held = [problem.products_of(residual)]
+    del residual
 
-    def product(bases: Bases, mode: int) -> Dense:
-        tree = trees[0] if mode != problem.modes(None)[-1] else trees.pop()  # so that two residuals never coexist
-        total = tree.all_but(bases, mode).array * problem.dtype.type(stride)
-        for weight, (*old, core) in models:
-            if weight:
-                turns: list[Any] = [
-                    new if new is None else new.T @ each for new, each in zip(without(bases, mode), old, strict=True)
-                ]
-                turns[mode] = old[mode]
-                total += times(core * problem.dtype.type(weight), turns)
-        return as_dense(total)
+    def product(bases: Bases, mode: int) -> Any:
+        products = held[0] if mode != problem.modes(None)[-1] else held.pop()  # so that two residuals never coexist
+        terms = []  # as a factor for `mode` and a core
+        for weight, model in models:
+            pairs = zip(without(bases, mode), model.factors, strict=True)
+            turns = [None if new is None else new.T @ old for new, old in pairs]
+            terms.append((model.factors[mode], ttm(model.core * problem.dtype.type(weight), turns)))
+        return _sum(products.all_but(bases, mode), problem.dtype.type(length), terms, mode)
 
     return _hooi(problem, product)(state)
+
+
+def _sum(product: Dense | SemiSparse, multiple: Any, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> Any:
+    """`multiple` times the product, plus each core times its factor along `mode`."""
+    if isinstance(product, SemiSparse):
+        return product.combined(
+            multiple, [(factor, np.moveaxis(core, mode, 0).reshape(factor.shape[1], -1)) for factor, core in terms]
+        )
+    total = product.array * multiple
+    for factor, core in terms:
+        total += mode_dot(core, factor, mode)
+    return as_dense(total)
 
 
 def tucker_step(problem: Tucker) -> Step:
     """A sweep that never raises the objective.
 
     With missing cells it fits the model plus a multiple of its residual. A multiple of 1 fills the
-    gaps from the model, which is safe but slow, so longer strides and momentum are tried first.
+    gaps from the model, which is safe but slow, so longer steps and momentum are tried first.
     """
     if problem.tensor.complete:
-        return _hooi(problem, problem.tree.all_but)
+        return _hooi(problem, problem.products.all_but)
 
     def step(state: State) -> State:
-        objective = state.objective if state.objective < math.inf else problem.residual(state)
-        pace: Any = state.momentum
-        stride, streak, before = pace or _Pace(max(1, 0.5 / problem.known_share), 0, ())
+        objective = state.objective if state.objective < math.inf else problem.evaluate(state)
+        share = problem.tensor.known_share
+        length, streak, before = state.momentum or _Momentum(max(1, _FIRST_LENGTH / share), 0, state)
         while True:
-            new = _toward(problem, state, stride, streak / (streak + 3), before if streak else state.factors)
-            if new.objective <= objective or (stride == 1 and not streak):
-                pace = _Pace(min(1.1 * stride, 1.3 / problem.known_share), streak + 1, state.factors)
-                return new._replace(momentum=pace)
-            stride, streak = max(1, stride / (1.3 if streak > 3 else 2)), 0
+            new = _toward(problem, state, length, streak / (streak + _NESTEROV), before)
+            if new.objective <= objective or (length == 1 and not streak):
+                longer = min(_GROWTH * length, _LONGEST / share)
+                return new._replace(momentum=_Momentum(longer, streak + 1, state._replace(momentum=None)))
+            length, streak = max(1, length / (_LONGEST if streak > _NESTEROV else 2)), 0
 
     return step

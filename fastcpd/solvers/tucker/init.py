@@ -1,22 +1,32 @@
 """Starting points for a Tucker fit."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from fastcpd import checks
 from fastcpd.algebra.evaluation import to_tensor
-from fastcpd.models import TuckerModel, as_model, is_long_identity
-from fastcpd.solvers import LeastSquares, after_sweeps, block_update, converged, extrapolate, initial_state, revive, run
+from fastcpd.data.alignment import aligned_model
+from fastcpd.models import TuckerModel, is_identity
+from fastcpd.solvers.cp.init import initial_state
+from fastcpd.solvers.cp.problem import LeastSquares
+from fastcpd.solvers.cp.reseed import revive
+from fastcpd.solvers.cp.updates import block_update
+from fastcpd.solvers.driver import after_sweeps, converged, run
 from fastcpd.solvers.state import State
 from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
+from fastcpd.solvers.sweeps import extrapolate
 from fastcpd.solvers.tucker.problem import Tucker, in_dtype
-from fastcpd.solvers.tucker.ttm import as_dense, times
+from fastcpd.solvers.tucker.ttm import as_dense, ttm
 from fastcpd.storage.dense import Dense
 
 _AFFORDABLE = 1e8  # multiplications, for the Gram matrix of a mode at the start
-_CP_RANK, _CP_SWEEPS = 24, 30  # the most, for a start with missing cells
+_REFINING = 20  # multiplications for each cell, to solve a sketched mode again
+_SPARE = 8  # the fewest vectors that a sketch has beyond the rank
+_EXACT_LENGTH = 256  # beyond this length, the cost of a mode's leading vectors stops growing
+_MOSTLY_KNOWN = 0.9  # with this share of the cells known, zeros in the others hardly disturb the singular vectors
+_CP_RANK, _CP_SWEEPS, _CP_TOL = 24, 30, 1e-4  # of the brief CP fit, which only has to find the subspaces
 
 
 def _sketched(tensor: Dense, mode: int, rank: int, cost: int, rng: np.random.Generator) -> np.ndarray | None:
@@ -24,34 +34,38 @@ def _sketched(tensor: Dense, mode: int, rank: int, cost: int, rng: np.random.Gen
 
     They must save `cost` multiplications, which making them good takes later.
     """
-    length, width = tensor.shape[mode], rank + max(8, rank // 2)
+    length, width = tensor.shape[mode], rank + max(_SPARE, rank // 2)
     size = math.prod(tensor.shape)
-    if size * min(length, 256) <= _AFFORDABLE + cost or 2 * width >= length or 8 * width >= size / length:
+    if (
+        size * min(length, _EXACT_LENGTH) <= _AFFORDABLE + cost
+        or 2 * width >= length
+        or _SPARE * width >= size / length
+    ):
         return None
     lengths = (1 if other == mode else n for other, n in enumerate(tensor.shape))
     probes = [rng.standard_normal((n, width)).astype(tensor.dtype) for n in lengths]
-    return orthonormal(tensor.mttkrp(probes, mode)[:, :width])
+    return orthonormal(tensor.mttkrp(probes, mode))
 
 
 def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     """Sequentially truncated, the mode that shrinks most first. A sparse tensor would turn dense, so is not."""
-    tensor, ranks = problem.tensor, problem.ranks
+    tensor, ranks, dense = problem.tensor, problem.ranks, not problem.data.is_sparse
     rough: list[int] = []
-    refining = 20 * math.prod(problem.shape)
+    refining = _REFINING * math.prod(problem.shape)
     parts: list[Any] = [None] * (len(ranks) + 1)
     for mode in sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode]):
-        sketch = _sketched(tensor, mode, ranks[mode], refining, rng) if isinstance(tensor, Dense) else None
+        sketch = _sketched(tensor, mode, ranks[mode], refining, rng) if dense else None
         if sketch is not None:
-            tensor, rough = as_dense(cast(Dense, tensor).shrunk(mode, sketch)), [*rough, mode]
+            tensor, rough = as_dense(tensor.ttm(mode, sketch)), [*rough, mode]
         basis = leading_vectors(tensor, mode, ranks[mode], rng)
         parts[mode] = np.ascontiguousarray(basis if sketch is None else sketch @ basis, problem.dtype)
-        if isinstance(tensor, Dense):
-            parts[-1] = tensor.shrunk(mode, basis)
+        if dense:
+            parts[-1] = tensor.ttm(mode, basis)
             tensor = as_dense(parts[-1])
     for mode in sorted(rough):  # a sketch lets noise in, which the other bases now filter out
-        rest = problem.tree.all_but(parts[:-1], mode)
+        rest: Any = problem.products.all_but(parts[:-1], mode)
         parts[mode] = refined_vectors(rest, mode, parts[mode]).astype(problem.dtype, copy=False)
-        parts[-1] = rest.shrunk(mode, parts[mode])
+        parts[-1] = rest.ttm(mode, parts[mode])
     return parts
 
 
@@ -59,10 +73,12 @@ def _from_cp(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     """The nearest Tucker model to a brief CP fit of the known cells. Zeros in many gaps would drown weak components."""
     rough = LeastSquares(problem.data, min(max(filter(None, problem.ranks)), _CP_RANK))
     step = extrapolate(rough, revive(rough, block_update(rough)))
-    factors = run(step, initial_state(rough, rng=rng), [converged(rough, 1e-4), after_sweeps(_CP_SWEEPS)]).best.factors
+    factors = run(
+        step, initial_state(rough, rng=rng), [converged(rough, _CP_TOL), after_sweeps(_CP_SWEEPS)]
+    ).best.factors
     bases: list[Any] = [None] * len(factors)
     for mode in problem.modes(None):
-        values, vectors = np.linalg.eigh(rough.plan.gram(factors, mode))
+        values, vectors = np.linalg.eigh(rough.workspace.grams.product(factors, mode))
         leading = np.linalg.svd(factors[mode] @ (vectors * np.sqrt(np.abs(values))), full_matrices=False)[0]
         spare = rng.standard_normal((len(leading), problem.ranks[mode]))
         bases[mode] = orthonormal(np.hstack([leading, spare])[:, : problem.ranks[mode]])
@@ -71,22 +87,22 @@ def _from_cp(problem: Tucker, rng: np.random.Generator) -> list[Any]:
 
 
 def _given(problem: Tucker, init: Any) -> list[Any]:
-    model = as_model(init, "init")
+    model = aligned_model(init, problem.data.labels, "init")
     if not isinstance(model, TuckerModel):
         raise TypeError("init must be a Tucker model, not a CP model")
     wanted = [(length, rank or length) for length, rank in zip(problem.shape, problem.ranks, strict=True)]
     if [factor.shape for factor in model.factors] != wanted:
         raise ValueError(f"init has factors of shapes {[f.shape for f in model.factors]}, but the fit needs {wanted}")
     factors: list[Any] = [
-        None if is_long_identity(f) and not r else f for f, r in zip(model.factors, problem.ranks, strict=True)
+        None if is_identity(f) and not r else f for f, r in zip(model.factors, problem.ranks, strict=True)
     ]
     if not all(array is None or np.isfinite(array).all() for array in (model.core, *factors)):
         raise ValueError("init has values that are not finite")
     pairs = [np.linalg.qr(f) if rank else (None, f) for f, rank in zip(factors, problem.ranks, strict=True)]
     with np.errstate(over="ignore"):
-        core = times(model.core * problem.scale, [triangle for _, triangle in pairs])
+        core = ttm(model.core * problem.scale, [triangle for _, triangle in pairs])
     # Beside a far larger model the data would be lost to rounding, so only its bases are kept.
-    usable = float(np.abs(core).max()) * problem.eps**2 < (problem.full_norm or 1)
+    usable = float(np.abs(core).max()) * problem.accuracy.eps**2 < (problem.tensor.full_norm or 1)
     return [*(basis for basis, _ in pairs), core if usable else None]
 
 
@@ -100,6 +116,6 @@ def initial_tucker(problem: Tucker, init: Any, rng: np.random.Generator) -> Stat
         parts = [*(rank and orthonormal(stream.standard_normal((length, rank))) for length, rank in sizes), None]
     else:
         checks.choice(init, "init", ("auto", "random", "svd"))
-        parts = (_from_cp if init == "auto" and problem.known_share < 0.9 else _hosvd)(problem, stream)
+        parts = (_from_cp if init == "auto" and problem.tensor.known_share < _MOSTLY_KNOWN else _hosvd)(problem, stream)
     *bases, core = in_dtype(parts, problem.dtype)
-    return State((*bases, problem.best_core(bases) if core is None else core))
+    return State(tuple(bases), core=problem.best_core(bases) if core is None else core)

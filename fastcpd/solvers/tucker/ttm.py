@@ -1,14 +1,18 @@
-"""A tensor multiplied by the transposes of all Tucker factors but one."""
+"""The tensor times matrix (TTM) products of a Tucker sweep: by the transposes of all factors but one."""
 
 import numpy as np
 
 from fastcpd.algebra.contractions import multi_mode_dot
-from fastcpd.storage.dense import ROOM, Bases, Dense
+from fastcpd.storage.dense import WORK_BYTES, Bases, Dense
 from fastcpd.storage.sparse import Sparse
-from fastcpd.storage.sparse_ttm import sparse_product
+from fastcpd.storage.sparse_ttm import SemiSparse, sparse_product, stays_sparse
+
+_MEMORY_BOUND_RANK = 8  # below this, a pass over the tensor is no quicker
+_WRITE_COST = 60  # of an entry of a kept product, in multiplications: it is written, and read by each later one
+_KEPT_SHARE = 6  # a kept product may take a sixth of the tensor's size
 
 
-def times(array: np.ndarray, matrices: Bases, transpose: bool = False) -> np.ndarray:
+def ttm(array: np.ndarray, matrices: Bases, transpose: bool = False) -> np.ndarray:
     """`multi_mode_dot` over the modes whose matrix is not None."""
     modes = [mode for mode, matrix in enumerate(matrices) if matrix is not None]
     return multi_mode_dot(array, [matrices[mode] for mode in modes], modes, transpose) if modes else array
@@ -24,16 +28,28 @@ def as_dense(array: np.ndarray) -> Dense:
     return Dense(array, array.dtype)
 
 
-class ContractionTree:
+class SparseProducts:
+    """For a sparse tensor, each product is made anew."""
+
+    def __init__(self, tensor: Sparse) -> None:
+        self._tensor = tensor
+
+    def all_but(self, bases: Bases, mode: int) -> Dense | SemiSparse:
+        """The product over every other mode that has a basis."""
+        ranks = [None if basis is None else basis.shape[1] for basis in bases]
+        if stays_sparse(self._tensor.shape, ranks, mode, self._tensor.coo.nnz):
+            return SemiSparse(self._tensor, bases, mode)
+        return as_dense(sparse_product(self._tensor, bases, mode))
+
+
+class DenseProducts:
     """For a dense tensor, the first product is kept while its basis stands: 1.5 passes a sweep for three modes."""
 
-    def __init__(self, tensor: Dense | Sparse) -> None:
+    def __init__(self, tensor: Dense) -> None:
         self._tensor, self._mode, self._basis, self._partial = tensor, -1, None, np.empty(0)
 
     def all_but(self, bases: Bases, mode: int) -> Dense:
         """The product over every other mode that has a basis."""
-        if isinstance(self._tensor, Sparse):
-            return as_dense(sparse_product(self._tensor, bases, mode))
         moving = [other for other in (*range(mode + 1, len(bases)), *range(mode)) if bases[other] is not None]
         if not moving:
             return self._tensor
@@ -41,11 +57,15 @@ class ContractionTree:
 
             def cost(other: int) -> float:
                 (length, rank), served = bases[other].shape, moving.index(other) + 1
-                return max(rank, 8) / served + 60 * rank / length
+                return max(rank, _MEMORY_BOUND_RANK) / served + _WRITE_COST * rank / length
 
             self._basis, self._partial, self._mode = None, np.empty(0), min(moving, key=cost)
             length, rank = bases[self._mode].shape
-            if 6 * rank > length and self._tensor.array.nbytes * rank > length * ROOM and self._tensor.complete:
+            if (
+                _KEPT_SHARE * rank > length
+                and self._tensor.array.nbytes * rank > length * WORK_BYTES
+                and self._tensor.complete
+            ):
                 return as_dense(self._tensor.projected(without(bases, mode)))
-            self._partial, self._basis = self._tensor.shrunk(self._mode, bases[self._mode]), bases[self._mode]
-        return as_dense(times(self._partial, without(bases, mode, self._mode), transpose=True))
+            self._partial, self._basis = self._tensor.ttm(self._mode, bases[self._mode]), bases[self._mode]
+        return as_dense(ttm(self._partial, without(bases, mode, self._mode), transpose=True))
