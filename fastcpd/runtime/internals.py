@@ -179,6 +179,8 @@ class _Cache(caching.NullCache):
         return None
 
     def save_overload(self, kinds: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # addresses that hold only in this process
+            return
         file, code = self._files(kinds, result.target_context)[-1], serialize.dumps(result._reduce())
         with contextlib.suppress(OSError):  # a full or read-only disk only costs the next process a compile
             file.flush()  # `save` would read a damaged index

@@ -61,8 +61,8 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
     left:  (array, offset, row stride, depth stride), read in place, one element at a time.
     right: (array, offset, row stride), read a vector at a time.
     out:   (array, offset, row stride, whether to add).
-    ahead: (array, offset, lines, cursor, pace). Step k prefetches the element at
-           `offset + lines[cursor + k * pace]`, so that memory works while the tile does.
+    ahead: (array, offset, lines, cursor, rate). Step k prefetches the element at
+           `offset + lines[cursor + k * rate]`, so that memory works while the tile does.
 
     If `dotted`, a step takes a whole vector from each row of `left`, and from each of `vectors` rows of
     `right`. Every lane of `out` then holds part of a dot product.
@@ -89,7 +89,7 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
         a, a_at, row_stride, depth_stride = operand(left, args[1])
         b, b_at, b_stride = operand(right, args[2])
         c, c_at, c_stride, add = operand(out, args[3])
-        future, future_at, lines, cursor, pace = operand(ahead, args[4])
+        future, future_at, lines, cursor, rate = operand(ahead, args[4])
         number = rows.type
         zero = ir.Constant(context.get_value_type(Vector.of(right[0])), None)
 
@@ -118,7 +118,7 @@ def multiply_tile(_: Any, shape: Any, left: Any, right: Any, out: Any, ahead: An
             for accumulator in sums.values():
                 builder.store(zero, accumulator)
             with _rolled_loop(builder, depth) as k:
-                place = builder.lshr(step(cursor, k, pace), number(CURSOR_BITS))
+                place = builder.lshr(step(cursor, k, rate), number(CURSOR_BITS))
                 for more in range(fetches):
                     future.prefetch(builder.add(future_at, lines.load(builder.add(place, number(more)))))
                 if adjacent:  # what the tile after next will read

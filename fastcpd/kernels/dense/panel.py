@@ -107,7 +107,7 @@ def multiply_block(shape: Any, left: Strided, right: Panel, out: Any, ahead: Any
         width, height = next_strip(vectors)
         steps += (rows + height - 1) // height * depth
         vectors -= width
-    pace = ((len(lines) - SPARE_LINES) << CURSOR_BITS) // (steps or 1)
+    rate = ((len(lines) - SPARE_LINES) << CURSOR_BITS) // (steps or 1)
 
     cursor = column = 0
     while column < columns:
@@ -122,8 +122,8 @@ def multiply_block(shape: Any, left: Strided, right: Panel, out: Any, ahead: Any
                 (values, start + row * row_stride, row_stride, depth_stride),
                 (panel, strip_at, stride or width * lanes),
                 (block, block_at + row * block_stride + column, block_stride, add),
-                (future, future_at, lines, cursor, pace),
+                (future, future_at, lines, cursor, rate),
             )
-            cursor += pace * depth
+            cursor += rate * depth
             row += height
         column += width * lanes

@@ -47,7 +47,7 @@ def _squared_distance(data: np.ndarray, start: int, model: np.ndarray, at: int, 
 def _add_to_slices(row: Any, position: int, count: int, after: int, sums: np.ndarray) -> None:
     """Add each term of that sum to `sums[p // after % len(sums)]`, where p counts the cells from `position`."""
     data, start, model, at, weights_at = row
-    index, room, done = position // after % len(sums), after - position % after, 0
+    index, left_in_slice, done = position // after % len(sums), after - position % after, 0
     while done < count:
         if after == 1:
             run = min(count - done, len(sums) - index)
@@ -55,9 +55,9 @@ def _add_to_slices(row: Any, position: int, count: int, after: int, sums: np.nda
                 sums[uintp(index + c - done)] += _squared_residual_at(data, start, model, at, weights_at, c)
             index += run
         else:
-            run, weighted = min(count - done, room), weights_at if weights_at < 0 else weights_at + done
+            run, weighted = min(count - done, left_in_slice), weights_at if weights_at < 0 else weights_at + done
             sums[uintp(index)] += _squared_distance(data, start + done, model, at + done, run, weighted)
-            index, room = index + 1, after
+            index, left_in_slice = index + 1, after
         done, index = done + run, 0 if index == len(sums) else index
 
 

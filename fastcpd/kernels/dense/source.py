@@ -84,12 +84,12 @@ def read_runs(source: Any, spacing: tuple[int, int], runs: int, count: int, targ
     """
     axes = source[1]
     first, distance = spacing
-    out, out_at, gap = target
+    out, out_at, out_distance = target
     origin, length, stride = axes[0, 1], axes[1, 0], axes[1, 1]
-    if count == distance == gap:
+    if count == distance == out_distance:
         runs, count = 1, runs * count
     for i in range(runs):
-        start, at = first + i * distance, out_at + i * gap
+        start, at = first + i * distance, out_at + i * out_distance
         stop = start + count
         while start < stop:
             offset, rest, run = origin, start, stop - start

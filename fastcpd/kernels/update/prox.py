@@ -14,6 +14,8 @@ from fastcpd.runtime.jit import helper
 D, Z, FLOOR, OLD, NEW, _SPARE = range(6)
 WORK_ROWS = _SPARE + 8
 _START, _WEIGHT, _SUM, _GAIN = range(4)  # what `_pool` keeps of each prefix
+_ROUNDING = 1e-14  # iterations end at this relative error, a few dozen roundings
+_NEWTON_STEPS, _SECANT_STEPS = 100, 60  # safeguards, far above what convergence takes
 
 
 @helper
@@ -91,16 +93,16 @@ def _kth_largest(work: np.ndarray, at: int, k: int) -> float:
 
 @helper
 def _top_k(term: Any, shift: float, work: np.ndarray) -> None:
-    rows, gains, room = work.shape[1], _SPARE, int(term.amount)
+    rows, gains, vacancies = work.shape[1], _SPARE, int(term.amount)
     _entrywise(term, shift, work)
     for i in range(rows):
         work[gains, i] = work[gains + 1, i] = work[NEW, i] ** 2 * (work[D, i] + shift)
-    least = _kth_largest(work, gains + 1, room)
+    least = _kth_largest(work, gains + 1, vacancies)
     for i in range(rows):
-        room -= work[gains, i] > least
+        vacancies -= work[gains, i] > least
     for i in range(rows):
-        room -= work[gains, i] == least
-        if not (work[gains, i] > least or (work[gains, i] == least and room >= 0)):
+        vacancies -= work[gains, i] == least
+        if not (work[gains, i] > least or (work[gains, i] == least and vacancies >= 0)):
             work[NEW, i] = 0
 
 
@@ -130,16 +132,16 @@ def _simplex(work: np.ndarray) -> None:
 def _group_lasso(term: Any, work: np.ndarray) -> None:
     """With t the norm of the result, aᵢ = t zᵢ / (t dᵢ + s/2). Newton's method finds t from below."""
     norm = 0.0
-    for _ in range(100):
-        squares = slope = 0.0
+    for _ in range(_NEWTON_STEPS):
+        squares = derivative = 0.0
         for i in range(work.shape[1]):
             spread = norm * work[D, i] + term.amount / 2
             direction = max(work[Z, i] - term.l1 / 2, term.lower) / spread
             work[NEW, i] = norm * direction
-            squares, slope = squares + direction**2, slope + direction**2 * work[D, i] / spread
-        if not squares > 1 + 1e-14:
+            squares, derivative = squares + direction**2, derivative + direction**2 * work[D, i] / spread
+        if not squares > 1 + _ROUNDING:
             break
-        norm += (math.sqrt(squares) - 1) * (squares / slope)
+        norm += (math.sqrt(squares) - 1) * (squares / derivative)
 
 
 @helper
@@ -172,7 +174,7 @@ def _switch_sides(term: Any, work: np.ndarray, side: int) -> bool:
         if work[_SPARE, i] == side:
             bend = (work[NEW, max(i - 1, 0)] - value) + (work[NEW, min(i + 1, rows - 1)] - value)
             target = work[Z, i] - term.l1 / 2
-            if side * (target - work[D, i] * value + term.amount * bend) < -1e-14 * abs(target):
+            if side * (target - work[D, i] * value + term.amount * bend) < -_ROUNDING * abs(target):
                 work[_SPARE, i], changed = 0, True
         elif side * (value - bound) > 0:
             work[_SPARE, i], changed = side, True
@@ -217,13 +219,13 @@ def _shaped(term: Any, shift: float, work: np.ndarray) -> float:
 def _find_multiplier(term: Any, work: np.ndarray) -> None:
     """Shift d until the norm is 1. Its reciprocal is nearly linear in the shift, so secants find that quickly."""
     low, high = 0.0, 2 * _norm(work, Z)
-    before, shift, miss_before = low, high, 1 / _norm(work, NEW) - 1
-    for _ in range(60):
-        miss = 1 / _shaped(term, shift, work) - 1
-        if abs(miss) < 1e-14 or miss == miss_before:
+    before, shift, error_before = low, high, 1 / _norm(work, NEW) - 1
+    for _ in range(_SECANT_STEPS):
+        error = 1 / _shaped(term, shift, work) - 1
+        if abs(error) < _ROUNDING or error == error_before:
             break
-        low, high = (shift, high) if miss < 0 else (low, shift)
-        before, shift, miss_before = shift, shift - miss * (shift - before) / (miss - miss_before), miss
+        low, high = (shift, high) if error < 0 else (low, shift)
+        before, shift, error_before = shift, shift - error * (shift - before) / (error - error_before), error
         if not low < shift < high:
             shift = (low + high) / 2
 
