@@ -65,7 +65,7 @@ class Quadratic(NamedTuple):
 
     def descent(self, members: Any, columns: np.ndarray) -> np.ndarray:
         """Half the negative gradient, for the columns numbered `members`."""
-        return column_kernels.slopes(np.asarray(members), *self, columns)
+        return column_kernels.negative_gradients(np.asarray(members), *self, columns)
 
     def value(self, columns: np.ndarray) -> float:
         return -float(np.einsum("ri,ri->", self.descent(range(len(columns)), columns) + self.targets, columns))

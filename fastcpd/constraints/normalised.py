@@ -9,7 +9,7 @@ from fastcpd import checks
 from fastcpd.constraints.base import Column, Columns, Constraint, Placed, Quadratic
 from fastcpd.constraints.bounds import NonNegative
 from fastcpd.kernels.update import terms
-from fastcpd.kernels.update.row_simplex import trade
+from fastcpd.kernels.update.columns import improve_simplex_rows
 from fastcpd.kernels.update.symmetric import places
 from fastcpd.runtime.blas import serial_blas
 
@@ -49,7 +49,7 @@ class Simplex(Constraint):
         return [NonNegative(self.columns)]
 
     def update(self, block: Quadratic, members: list[int], columns: np.ndarray, cycles: int) -> None:
-        trade(np.array(members), block.grams, block.descent(members, columns), columns)
+        improve_simplex_rows(np.array(members), block.grams, block.descent(members, columns), columns)
 
     def project(self, columns: np.ndarray) -> np.ndarray:
         shares = np.maximum(columns, 0)

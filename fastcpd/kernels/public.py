@@ -7,10 +7,10 @@ import numpy as np
 from numba import intp, uintp
 from numba.extending import overload
 
+from fastcpd.kernels.dense.costs import cheapest_to_fuse, is_narrow, run_costs
 from fastcpd.kernels.dense.mttkrp import fused_kernel
 from fastcpd.kernels.dense.panel import pack
 from fastcpd.kernels.dense.permute import Strided
-from fastcpd.kernels.dense.runs import cheapest_to_fuse, is_narrow, run_costs
 from fastcpd.kernels.dense.schedule import panel_size, whole_task
 from fastcpd.kernels.factors import khatri_rao_rows, mode_table, rows_scratch
 from fastcpd.kernels.sparse.mttkrp import AHEAD, fill_kernel, mttkrp_kernel, other_modes

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastcpd.checks import is_mapped
+from fastcpd.kernels.dense.costs import best_fused_run
 from fastcpd.kernels.dense.mode_product import mode_product
 from fastcpd.kernels.dense.mttkrp import fused
-from fastcpd.kernels.dense.norm import squared_norm
-from fastcpd.kernels.dense.residual import slice_residuals, squared_residual
-from fastcpd.kernels.dense.runs import best_fused_run
+from fastcpd.kernels.dense.residual import slice_residuals, squared_norm, squared_residual
 from fastcpd.kernels.dense.source import AS_IS, FILLED, Source
 from fastcpd.output import inverse
 from fastcpd.storage.base import Cells, Pieces, Storage

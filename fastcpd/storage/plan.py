@@ -52,5 +52,5 @@ class FactorGrams:
         self, number: int, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float
     ) -> np.ndarray:
         """new + beta (new - old), within the bounds and above `kept` times new. Its Gram matrix comes free."""
-        self._known[number] = self._kernels[number].overshoot(terms, kept, new, old, beta)
+        self._known[number] = self._kernels[number].extrapolate(terms, kept, new, old, beta)
         return self._known[number][0]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastcpd.kernels.dense.mttkrp import Call, folding, fused
-from fastcpd.kernels.dense.runs import Run, all_runs, best_fused_run
+from fastcpd.kernels.dense.costs import Run, all_runs, best_fused_run
+from fastcpd.kernels.dense.mttkrp import Call, fused, multi_ttv
 from fastcpd.kernels.dense.source import Source
 from fastcpd.runtime.memory import aligned_empty
 
@@ -21,12 +21,12 @@ def _best_tree_run(
 ) -> Run | None:
     """The run whose partial product is cheapest for each update it serves, if any beats fusing."""
     direct = best_fused_run(lengths, rank, dtype, upcoming[0])
-    best, lowest = None, direct.cycles + direct.fold_cycles
+    best, lowest = None, direct.cycles + direct.ttv_cycles
     for run in all_runs(lengths, rank, dtype):
         served = next(count for count, axis in enumerate(upcoming) if run.holds(axis))
         if served > 1 and run.partial_bytes + run.panel_bytes <= budget:
             traffic = run.partial_bytes / (_MEMORY_SPEED if run.partial_bytes > _CACHED_PARTIAL else _CACHE_SPEED)
-            cost = (run.cycles + traffic) / served + max(run.fold_cycles, traffic)
+            cost = (run.cycles + traffic) / served + max(run.ttv_cycles, traffic)
             if cost < lowest:
                 best, lowest = run, cost
     return best
@@ -45,7 +45,7 @@ class DimensionTree:
         self._passes: list[tuple[Call, dict[int, Call]]] = []
         for mode, axis in enumerate(axes):
             if run := _best_tree_run(lengths, rank, dtype, (*axes[mode:], *axes[:mode]), budget):
-                folds = {other: folding(run, kept) for other, kept in enumerate(axes) if not run.holds(kept)}
+                folds = {other: multi_ttv(run, kept) for other, kept in enumerate(axes) if not run.holds(kept)}
                 self._passes.append((fused(source, run, None), folds))
             else:
                 self._passes.append((fused(source, best_fused_run(lengths, rank, dtype, axis), axis), {}))
@@ -61,7 +61,7 @@ class DimensionTree:
                 return call.contract(self._source, by_axis)
             self._partial = call.contract(self._source, by_axis, self._buffer).ravel()
             self._made_from, self._folds, fold = by_axis[call.run], folds, folds[mode]
-        return fold.fold(self._partial, by_axis)
+        return fold.finish(self._partial, by_axis)
 
 
 class WithUnitMode:

@@ -9,8 +9,7 @@ import numpy as np
 
 from fastcpd.kernels.sparse import mttkrp as sparse_mttkrp
 from fastcpd.kernels.sparse import rows as sparse_rows
-from fastcpd.kernels.sparse.bucketing import Buckets
-from fastcpd.kernels.sparse.mttkrp import AHEAD, Layout, Table
+from fastcpd.kernels.sparse.mttkrp import AHEAD, Buckets, Layout, Table
 from fastcpd.runtime.memory import read_only
 
 

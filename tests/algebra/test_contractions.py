@@ -25,7 +25,7 @@ from support import (
 import fastcpd as fc
 from fastcpd.kernels.dense import mode_product
 from fastcpd.kernels.dense import mttkrp as kernels
-from fastcpd.kernels.dense.runs import Run, all_runs, is_narrow
+from fastcpd.kernels.dense.costs import Run, all_runs, is_narrow
 from fastcpd.kernels.dense.source import Source
 
 # Each is long enough in some direction to need several blocks, chunks or tasks there.
@@ -68,7 +68,7 @@ def test_every_run_gives_the_mttkrp_fused_or_not(shape, rank, parts, rng):
             with as_if_large(parts):
                 if run.stop - run.start < len(shape) - 1:
                     partial = kernels.fused(source, run, None).contract(source, factors).ravel()
-                    assert_close(kernels.folding(run, axis).fold(partial, factors)[:, :rank], expected)
+                    assert_close(kernels.multi_ttv(run, axis).finish(partial, factors)[:, :rank], expected)
                 assert_close(kernels.fused(source, run, axis).contract(source.staged(), factors)[:, :rank], expected)
 
 

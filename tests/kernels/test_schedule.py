@@ -9,7 +9,7 @@ import pytest
 from benchmarks.harness.data import shape_of
 from benchmarks.survey.drawn import draw
 from fastcpd.kernels.dense import mode_product, mttkrp, reconstruct
-from fastcpd.kernels.dense.runs import best_fused_run
+from fastcpd.kernels.dense.costs import best_fused_run
 from fastcpd.kernels.dense.schedule import schedule
 from fastcpd.kernels.sparse.mttkrp import even_cuts
 

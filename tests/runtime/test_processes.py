@@ -194,7 +194,7 @@ with pytest.raises(ValueError, match="needs 0.8 GB, but this machine has 0.5 GB"
 def test_bounds_checks_cover_vector_accesses(tmp_path):
     script = """
 import numpy as np
-from fastcpd.kernels.dense.runs import Run
+from fastcpd.kernels.dense.costs import Run
 from fastcpd.kernels.dense.mttkrp import fused
 from fastcpd.kernels.dense.source import Source
 short = Source.of(np.ones(9 * 8 - 1), np.dtype(float))

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastcpd.kernels.dense.contraction import contract_block, panel_for, rows_in_block
+from fastcpd.kernels.dense.costs import Contraction, cycles
 from fastcpd.kernels.dense.panel import Panel, multiply_block
 from fastcpd.kernels.dense.permute import Strided, copy_tile
-from fastcpd.kernels.dense.runs import Contraction, cycles
 from fastcpd.kernels.dense.schedule import block_lines, schedule
 from fastcpd.kernels.dense.source import Source
 from fastcpd.runtime.jit import Kernel, even_step, share

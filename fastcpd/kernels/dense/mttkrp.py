@@ -2,7 +2,7 @@
 
 First a run of adjacent modes is contracted with their Khatri-Rao product, which leaves a partial product P. Then a
 multi-TTV contracts column r of P with column r of each other factor. A `fused` call does both, block by block, or with
-no axis only the first. A sweep can then use one P for several modes, each with a `folding` call.
+no axis only the first. A sweep can then use one P for several modes, each with a `multi_ttv` call.
 """
 
 import functools
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcpd.kernels.dense.contraction import contract_block, panel_for, rows_in_block
-from fastcpd.kernels.dense.runs import Contraction, Run
+from fastcpd.kernels.dense.costs import Contraction, Run
 from fastcpd.kernels.dense.schedule import Schedule, schedule
 from fastcpd.kernels.dense.source import Source
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
@@ -122,8 +122,8 @@ class Call(NamedTuple):
         kernel(*tensor, panel, down, across, stacked, out, np.empty(space, panel.dtype))
         return _summed(out, shape)
 
-    def fold(self, partial: np.ndarray, factors: Factors) -> np.ndarray:
-        """Run a `folding` call on a flat partial product."""
+    def finish(self, partial: np.ndarray, factors: Factors) -> np.ndarray:
+        """Run a `multi_ttv` call on a flat partial product."""
         out, stacked = np.zeros(self.size, partial.dtype), stack([factors[other] for other in self.others])
         self.kernel(partial, stacked, out, np.empty(self.space, partial.dtype))
         return _summed(out, self.shape)
@@ -168,7 +168,7 @@ def _fused(run: Run, axis: int | None, parts: int, itemsize: int) -> Call:
 
 
 @functools.lru_cache(maxsize=256)
-def _folding(run: Run, axis: int, parts: int) -> Call:
+def _multi_ttv_call(run: Run, axis: int, parts: int) -> Call:
     job = run.job._replace(outer=run.job.rows, depth=1, inner=1)
     return _call(_multi_ttv, ttv_schedule(job, parts, job.itemsize, run, axis), run, axis)
 
@@ -178,6 +178,6 @@ def fused(source: Source, run: Run, axis: int | None) -> Call:
     return _fused(run, axis, parts_for(run.cycles), source.values.itemsize)
 
 
-def folding(run: Run, axis: int) -> Call:
+def multi_ttv(run: Run, axis: int) -> Call:
     """For the MTTKRP of `axis`, from a partial product that keeps at least two axes."""
-    return _folding(run, axis, parts_for(run.fold_cycles))
+    return _multi_ttv_call(run, axis, parts_for(run.ttv_cycles))

@@ -1,4 +1,4 @@
-"""Σ w (x - m)², between a dense tensor x and a CP model m, with weights w."""
+"""Sums of squares of a dense tensor x: Σ w (x - m)², for a CP model m and weights w, and Σ x²."""
 
 import math
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from numba import float64, uintp
 from fastcpd.kernels.dense.panel import multiply_block
 from fastcpd.kernels.dense.reconstruct import block_arguments, locate, operands
 from fastcpd.kernels.dense.source import Source, read_runs
-from fastcpd.runtime.jit import Kernel, helper, inlined
-from fastcpd.runtime.memory import readable, scratch_of
-from fastcpd.runtime.simd import lanes_of, prefetch, total, vector_makers
+from fastcpd.runtime.jit import Kernel, helper, inlined, share
+from fastcpd.runtime.memory import readable, scratch_of, workspace
+from fastcpd.runtime.simd import lanes_of, load_as, prefetch, splat, total, vector_makers
 from fastcpd.runtime.target import CACHE_LINE
+from fastcpd.runtime.threads import parts_for
 
 _load_pair, _splat_pair = vector_makers(2)
 _APART = CACHE_LINE // 8  # float64 values between the sums of two parts, so that they share no cache line
@@ -118,3 +119,49 @@ def slice_residuals(source: Source, weights: Source | None, factors: Sequence[np
     totals = np.zeros((arguments[0], length + _APART))
     _compare(*arguments, *_compared(source, weights), after, totals)
     return totals[:, :length].sum(axis=0)
+
+
+_IN_PLACE, _STAGED = 60_000, 1024  # elements of a block; one that is staged must stay in L1
+
+
+@inlined
+def _squared(like: np.ndarray, data: np.ndarray, at: int) -> Any:
+    cells = load_as(like, data, at, 1)
+    return cells * cells
+
+
+@Kernel
+def _squares(
+    part: int, parts: int, values: np.ndarray, axes: Any, scale: float, size: int, space: np.ndarray, totals: np.ndarray
+) -> None:
+    """`totals[part]` = Σ x² over a share of the `size` cells of the `Source` (values, axes, scale)."""
+    scratch, result = scratch_of(space, part), 0.0
+    data, step = readable(values, axes, scratch), lanes_of(totals)
+    first, stop = share(size, part, parts)
+    while first < stop:
+        start, count = first, min(_IN_PLACE if axes is None else _STAGED, stop - first)
+        if axes is not None:
+            read_runs((values, axes, scale), (first, 0), 1, count, (scratch, 0, 0))
+            start = 0
+        # Memory delivers four stretches at once faster than one.
+        quarter, at = count // (4 * step) * step, start
+        a = b = c = d = splat(totals, 0)
+        while at < start + quarter:
+            a, b = a + _squared(totals, data, at), b + _squared(totals, data, at + quarter)
+            c, d = c + _squared(totals, data, at + 2 * quarter), d + _squared(totals, data, at + 3 * quarter)
+            at += step
+        at, rest = start + 4 * quarter, total(a + b + c + d)
+        while at < start + count:
+            cell = float64(data[uintp(at)])
+            rest += cell * cell
+            at += 1
+        result += rest
+        first += count
+    totals[part] = result
+
+
+def squared_norm(source: Source, size: int, dtype: np.dtype) -> float:
+    """‖X‖² of a tensor of `size` cells, read as `dtype` and summed in float64."""
+    totals = np.empty(parts_for(size / 2))
+    _squares(len(totals), *source, size, workspace(len(totals), _STAGED, dtype), totals)
+    return sum(totals.tolist())

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcpd.kernels.dense.costs import Contraction, cycles, is_aliased, is_narrow, vectors
 from fastcpd.kernels.dense.panel import row_group
-from fastcpd.kernels.dense.runs import Contraction, cycles, is_aliased, is_narrow, vectors
 from fastcpd.runtime.jit import even_step, jitable
 from fastcpd.runtime.target import CACHE_LINE, KIB, VECTOR_BYTES
 from fastcpd.runtime.tile import SPARE_LINES

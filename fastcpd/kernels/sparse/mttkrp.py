@@ -6,6 +6,7 @@ element c * (rows of the table) on. One pass over the nonzeros serves one strip.
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -159,3 +160,41 @@ def mttkrp(layout: Layout, cuts: np.ndarray, table: Table) -> np.ndarray:
     for part in range(1, parts):  # in a fixed order, so that results repeat
         out[cuts[part, 0] - 1, : table.rank] += out[rows + part, : table.rank]
     return out[:rows]
+
+
+@Kernel
+def _scatter(
+    part: int, parts: int, rows: np.ndarray, cursors: np.ndarray, items: np.ndarray, numbers: Any, stride: int,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    """out[stride * place of n] = items[n], or numbers[items[n]], for each nonzero n, which lies in `rows[n]`.
+
+    `cursors[part, row]` is the place of the part's next nonzero in that row, and is advanced.
+    """
+    cursor = cursors[part]
+    first, stop = share(len(rows), part, parts)
+    for n in range(first, stop):
+        row = uintp(rows[uintp(n)])
+        at, item = cursor[row], items[uintp(n)]
+        cursor[row] = at + 1
+        out[uintp(at * stride)] = item if numbers is None else numbers[uintp(item)]
+
+
+class Buckets:
+    """A stable order of nonzeros by their `rows`. `starts` has the first place of each row, and then their number."""
+
+    def __init__(self, rows: np.ndarray, length: int) -> None:
+        parts = min(parts_for(10 * len(rows)), max(1, len(rows) // (8 * length)))  # each has a cursor for every row
+        edges = itertools.pairwise(np.arange(parts + 1) * len(rows) // parts)
+        counts = np.stack([np.bincount(rows[first:stop], minlength=length) for first, stop in edges])
+        self._rows, self.starts = read_only(rows), np.zeros(length + 1, np.intp)
+        np.cumsum(counts.sum(axis=0), out=self.starts[1:])
+        self._cursors = np.subtract(counts.cumsum(axis=0), counts, out=counts)
+        self._cursors += self.starts[:-1]
+
+    def place(
+        self, items: np.ndarray, out: np.ndarray, stride: int = 1, numbers: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Write the items, or numbers[items], in that order to every `stride`th place of `out`."""
+        _scatter(len(self._cursors), self._rows, self._cursors.copy(), read_only(items), numbers, stride, out)
+        return out

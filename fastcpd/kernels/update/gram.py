@@ -26,7 +26,7 @@ def gram_kernel(
     part: int, parts: int, space: np.ndarray, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray,
     beta: float, ahead: np.ndarray, grams: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add AᵀA to `grams[part]`. A is `new` or, if `ahead` has rows, is written there as by `Grams.overshoot`."""
+    """Add AᵀA to `grams[part]`. A is `new` or, if `ahead` has rows, is written there as by `Grams.extrapolate`."""
     block, rank = scratch_of(space, part), new.shape[1]
     for row in block_starts(len(new), part, parts):
         for i in range(row, min(row + BLOCK_ROWS, len(ahead))):
@@ -63,7 +63,7 @@ class Grams:
         """AᵀA."""
         return self._run(_NO_TERMS, 0.0, factor, factor, 0.0, self._nothing)
 
-    def overshoot(
+    def extrapolate(
         self, terms: np.ndarray, kept: float, new: np.ndarray, old: np.ndarray, beta: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """new + beta (new - old), within the bounds of the `terms`, and its Gram matrix.

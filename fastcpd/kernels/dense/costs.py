@@ -124,7 +124,7 @@ class Run:
 
     def __init__(self, shape: tuple[int, ...], start: int, stop: int, rank: int, dtype: np.dtype) -> None:
         self.shape, self.start, self.stop, self.rank, self.dtype = shape, start, stop, rank, dtype
-        self.job, self.panel_bytes, self.cycles, self.fold_cycles = run_costs(shape, start, stop, rank, dtype)
+        self.job, self.panel_bytes, self.cycles, self.ttv_cycles = run_costs(shape, start, stop, rank, dtype)
         self.partial_bytes = self.job.rows * self.job.columns * dtype.itemsize
 
     def holds(self, axis: int) -> bool:
