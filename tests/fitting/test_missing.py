@@ -200,3 +200,15 @@ def test_float32_gives_way_to_weights_that_it_cannot_tell_apart():
     weights = np.ones(X.shape)
     weights[0, 0, 0] = 1e6
     assert fc.cp(X.astype(np.float32), 2, entry_weights=weights, max_iter=5000).rel_error < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", [371, *range(20)])
+def test_a_component_that_shrinks_to_rounding_in_float32(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random((50, 6), "f4")
+    x[rng.random(x.shape) < 0.1] = np.nan
+    single, double = (
+        fc.cp(each, 5, constraints={0: fc.NonNegative(), 1: fc.Monotone()}, max_iter=30) for each in (x, x.astype("f8"))
+    )
+    assert single.rel_error < double.rel_error + 0.1

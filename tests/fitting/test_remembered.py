@@ -240,7 +240,7 @@ SHUFFLED = ARRAY.isel(a=[2, 0, 1, 4, 3], c=slice(None, None, -1)).transpose("c",
 @pytest.mark.parametrize("table", [TABLE, pd.DataFrame(TABLE.values), TABLE.rename_axis(index="who", columns="nm")])
 def test_a_table_is_aligned_by_label(table):
     known = table.copy()
-    known[:] = np.sign(np.arange(56).reshape(8, 7) % 5)
+    known[:] = np.sign(np.arange(56).reshape(8, 7) % 19)
     fit, turned = fc.cp(table + 9 * (1 - known), 2, observed=known.iloc[::-1]), table.iloc[::-1, ::-1]
     assert fc.project(fit, turned).rel_error.max() < 1e-6
     np.testing.assert_allclose(fc.impute(fit, turned + 9 * (1 - known.iloc[::-1, ::-1])), turned, atol=1e-6)

@@ -1,5 +1,7 @@
 """The Tucker decomposition."""
 
+import pickle
+
 import numpy as np
 import pytest
 import pyttb
@@ -11,6 +13,7 @@ from support import as_if_large, draw_array, floats, generators, layouts, part_c
 
 import fastcpd as fc
 from fastcpd.solvers.tucker import init as tucker_starts
+from fastcpd.storage import sparse_ttm
 
 
 def low_rank(shape, ranks, noise=0.0, decay=1.0):
@@ -169,3 +172,45 @@ def test_a_long_whole_mode_is_never_squared_afterwards(tmp_path):
 def test_weak_components_are_found_beside_a_large_mean(seed):
     tensor = planted((30, 25, 20), 3)
     assert error(tensor, fc.tucker(with_gaps(tensor, 0.9, seed), 3).model) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("ranks", [[3, None, 2], [None, None, 2], [2, 2, None]], ids=str)
+@pytest.mark.parametrize("observed", [None, "stored"])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_sparse_product_beside_a_whole_mode_gives_the_dense_ones_fit(ranks, observed, dtype, monkeypatch):
+    rng, shape = np.random.default_rng(0), (90, 12, 70)
+    tensor, fits = fc.COO(rng.integers(0, shape, (900, 3)), rng.random(900, dtype), shape), []
+    for cost in 0, 10**9:
+        monkeypatch.setattr(sparse_ttm, "_SPARSE_COST", cost)
+        fits.append(fc.tucker(tensor, ranks, observed=observed, init="random", tol=0, max_iter=4))
+    np.testing.assert_allclose(*(fit.history for fit in fits), rtol=1e-8 if dtype == "f8" else 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("observed", [None, "stored"])
+def test_a_long_whole_mode_takes_no_room(observed, tmp_path):
+    rng, shape = np.random.default_rng(0), (5000, 5000, 3000)
+    tensor = fc.COO(rng.integers(0, shape, (1000, 3)), rng.random(1000), shape)
+
+    def fit_and_use():
+        fit = fc.tucker(tensor, [4, None, 4], observed=observed, max_iter=3)
+        copy = pickle.loads(pickle.dumps(fit))
+        fc.save(tmp_path / "fit.npz", fit)
+        fc.to_xarray(fit)
+        fc.mttkrp(copy, [np.ones((length, 2)) for length in shape], 1)
+        return fit, fc.outliers(copy, tensor, 1)
+
+    peak, (fit, found) = peak_bytes(fit_and_use)
+    assert peak < 8 * 5000**2 / 4
+    assert fit.rel_error < 1
+    assert found.residual.sum() == pytest.approx(fit.objective)
+
+
+@pytest.mark.parametrize("length", [1000, 4000])
+def test_a_whole_mode_pickles_as_its_length(length):
+    tensor = np.random.default_rng(0).random((length, 3, 3))
+    fit = fc.tucker(tensor, [None, 2, 2])
+    pickled = pickle.dumps(fit)
+    assert len(pickled) < tensor.nbytes
+    np.testing.assert_array_equal(fc.to_tensor(pickle.loads(pickled)), fc.to_tensor(fit))

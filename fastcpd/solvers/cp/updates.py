@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
+
 from fastcpd import checks
+from fastcpd.constraints.base import column_squares
 from fastcpd.constraints.solvers import BlockSolver, column_solver
 from fastcpd.kernels.update.least_squares import row_gram_solver, shared_gram_solver
 from fastcpd.kernels.update.terms import HELD
 from fastcpd.solvers.cp.problem import Problem
-from fastcpd.solvers.state import BlockStep, State, seal
+from fastcpd.solvers.state import BlockStep, Factors, State, seal
 
 # Cycles over the columns make better use of one MTTKRP, so they may take a share of its cost (Gillis and Glineur 2012).
 _MTTKRP_SHARE = 4  # HALS may take a quarter
@@ -43,6 +46,15 @@ def _solver(problem: Problem, mode: int) -> BlockSolver:
     return BlockSolver(solve, row_wise, constraints.terms[mode], lambda a: float(constraints.penalties(mode, a).sum()))
 
 
+def _drop_rounding(problem: Problem, factors: Factors, mode: int, new: np.ndarray) -> None:
+    """Zero the columns of `new` whose components have shrunk to rounding, where zero is feasible.
+
+    Their squares would underflow in float32 Gram matrices, and the next update would make up for them with infinity.
+    """
+    sizes = column_squares(new) * problem.workspace.grams.product(factors, mode).diagonal()
+    new[:, (sizes < problem.eps**4 * problem.squared_norm) & problem.constraints.conic[mode]] = 0
+
+
 def block_update(problem: Problem) -> BlockStep:
     """The step `(state, mode) -> state` that minimises over one factor, and never raises the objective.
 
@@ -62,10 +74,13 @@ def block_update(problem: Problem) -> BlockStep:
     with problem.tensor.threading(problem.rank):
         solvers = [_solver(problem, mode) for mode in range(len(problem.shape))]
     workspace, penalised = problem.workspace, problem.constraints.penalised_modes
+    may_underflow = problem.dtype == checks.FLOAT32 and problem.loss.least_squares and not problem.tensor.complete
 
     def update(state: State, mode: int) -> State:
         mode = checks.index(mode, len(solvers))
         new, loss = workspace.data_fit.update(workspace.factors(state), mode, solvers[mode])
+        if may_underflow:
+            _drop_rounding(problem, workspace.factors(state), mode, new)
         state = workspace.with_factor(state, mode, seal(new), loss)
         return state._replace(objective=loss + workspace.penalty(state.factors)) if penalised else state
 
