@@ -232,7 +232,7 @@ def test_large_weights_of_a_mapped_file_stay_out_of_memory(tmp_path):
 
 # Labels
 
-TABLE = pd.DataFrame(planted((8, 7), 2), list("abcdefgh"), list("tuvwxyz"))
+TABLE = pd.DataFrame(planted((8, 7), 2, signed=True), list("abcdefgh"), list("tuvwxyz"))
 ARRAY = xr.DataArray(planted((5, 6, 7), 2, signed=True), {"a": list("abcde"), "b": range(6), "c": range(7)})
 SHUFFLED = ARRAY.isel(a=[2, 0, 1, 4, 3], c=slice(None, None, -1)).transpose("c", "a", "b")
 
