@@ -3,6 +3,7 @@
 import abc
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from fastcpd.losses.data_fit import Accuracy
 from fastcpd.solvers.state import State
@@ -14,6 +15,7 @@ class Objective(abc.ABC):
 
     tensor: Storage
     accuracy: Accuracy
+    workspace: Any  # for `extrapolate`, a model needs one that checks, replaces and extrapolates its factors
     is_squared_error = True  # whether it is ‖X - model‖² over the known cells, with no weights or penalties
 
     @abc.abstractmethod

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastcpd import checks
-from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import BlockStep, Factors, State, Step
 
@@ -61,7 +60,7 @@ def sweep(problem: Objective, update: BlockStep, modes: Sequence[int] | None = N
     return lambda state: _sweep(problem, update, chosen, state)
 
 
-def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
+def extrapolate(problem: Objective, update: BlockStep, modes: Sequence[int] | None = None) -> Step:
     """A sweep that replaces each updated factor A by A + β (A - A_old), and restarts if the objective rises.
 
     This is HER (Ang, Cohen, Gillis and Hien, arXiv:2001.04321), with a β that follows
@@ -79,7 +78,7 @@ def extrapolate(problem: Problem, update: BlockStep, modes: Sequence[int] | None
     -------
     Step
     """
-    checks.instance(problem, Problem, "problem")
+    checks.instance(problem, Objective, "problem")
     checks.function(update, "update")
     chosen = problem.modes(modes)
     last, workspace = chosen[-1], problem.workspace
