@@ -8,10 +8,12 @@ import numpy as np
 
 from fastcpd import checks
 
+_CACHED_PERMUTATIONS = 256  # more than all those of up to five modes
 
-@functools.lru_cache(maxsize=256)
+
+@functools.lru_cache(maxsize=_CACHED_PERMUTATIONS)
 def inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
-    """The transposition that undoes this one."""
+    """The inverse of the permutation `axes`."""
     return tuple(map(axes.index, range(len(axes))))
 
 
@@ -19,10 +21,9 @@ def write_result(
     out: Any, shape: tuple[int, ...], dtype: np.dtype, inputs: Iterable[np.ndarray],
     fill: Callable[[np.ndarray], Any], axes: tuple[int, ...] | None = None,
 ) -> np.ndarray:  # fmt: skip
-    """Have `fill` write a result, to `out` if there is one.
+    """Call `fill(array)` to compute a result, and return it, in `out` if that is given.
 
-    `fill` gets a C-contiguous array that overlaps no input, with the result's axes in the
-    order `axes`.
+    `array` is C-contiguous, overlaps none of `inputs`, and is the result transposed by `axes`.
     """
     if out is not None:
         if not isinstance(out, np.ndarray):

@@ -1,4 +1,4 @@
-"""Products of a tensor with matrices."""
+"""Tensor times matrix (TTM) products, and the MTTKRP."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from fastcpd.tensors.labels import labels_of
 
 
 def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> np.ndarray:
-    """A vector or a J x Iₙ matrix that fits `mode`."""
+    """`value`, checked to be a vector of length Iₙ or a J x Iₙ matrix, after any transpose."""
     matrix = checks.real_array(value, name)
     if matrix.ndim not in (1, 2):
         raise ValueError(f"{name} must be a matrix or a vector, but has shape {matrix.shape}")
@@ -35,7 +35,7 @@ def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpo
 
 
 def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: np.dtype, out: Any) -> Any:
-    """One product, laid out in memory as `tensor` is. A vector drops its mode."""
+    """One n-mode product, in the memory layout of `tensor`. A vector drops its mode."""
     if isinstance(tensor, COO):
         return sparse.mode_dot(tensor, mode, operand, dtype, out)
     dense, matrix = Dense(tensor, dtype), operand.astype(dtype, copy=False)
@@ -48,7 +48,7 @@ def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: n
 
 
 def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | None = None) -> Any:
-    """The n-mode product: `matrix` times every fibre along `mode`.
+    """The n-mode product Y, with Y₍ₙ₎ = `matrix` · X₍ₙ₎.
 
     Parameters
     ----------
@@ -62,7 +62,7 @@ def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | Non
     Returns
     -------
     ndarray or COO
-        Of length J along `mode`, and laid out as `tensor` is. A sparse tensor gives a `COO`.
+        Of length J along `mode`, in the memory layout of `tensor`. A sparse tensor gives a `COO`.
 
     Examples
     --------
@@ -93,7 +93,7 @@ def multi_mode_dot(
     matrices : sequence of array_like
         Matrices or vectors, as for `mode_dot`.
     modes : sequence of int, optional
-        The mode of each matrix, counted before any vector has dropped one. By default, all in order.
+        The mode of `tensor` that each matrix multiplies. By default, all in order.
     transpose : bool
         Whether to multiply by the transposes.
     out : ndarray, optional
@@ -123,11 +123,11 @@ def multi_mode_dot(
 
 
 def multiply_all(array: np.ndarray | COO, operands: dict[int, np.ndarray], out: Any) -> Any:
-    """`multi_mode_dot` of checked arguments."""
+    """`multi_mode_dot` without the checks. `operands` maps each mode to its matrix or vector."""
     dtype = checks.working_dtype(array, *operands.values())
     changes = {mode: (operand.shape[-1], operand.size // operand.shape[-1]) for mode, operand in operands.items()}
     lengths = [changes[mode][1] if mode in changes else length for mode, length in enumerate(array.shape)]
-    if out is None and not isinstance(array, COO):  # before the smaller products are worked out in vain
+    if out is None and not isinstance(array, COO):  # refuse before computing any intermediate product
         checks.fits_in_memory(math.prod(lengths) * dtype.itemsize, "the result")
 
     chosen, remaining = cheapest_order(changes), list(range(array.ndim))
@@ -143,7 +143,7 @@ def _tensor_or_model(tensor: Any) -> CPModel | TuckerModel | np.ndarray | COO | 
 
 
 def _model_mttkrp(model: CPModel | TuckerModel, factors: list[np.ndarray], mode: int) -> np.ndarray:
-    """The MTTKRP of the model's core with the factors projected onto its own, carried back along `mode`."""
+    """Uₙ · MTTKRP(core, [UₘᵀAₘ]), for the model's factors U and the given A. A CP model's core is diagonal."""
     own, projected = (
         model.factors[mode],
         [
@@ -171,13 +171,13 @@ def mttkrp(
     Parameters
     ----------
     tensor : array_like, sparse tensor or model
-        A model, ours, TensorLy's or pyttb's, is never formed.
+        A model may be ours, TensorLy's or pyttb's, but not a plain pair. It is never made dense.
     factors : sequence of array_like, or model
         A matrix of shape (Iₙ, rank) for every mode; `factors[mode]` is ignored. The weights of a CP
         model multiply the columns.
     mode : int
     weights : array_like of shape (rank,), optional
-        What the columns of the result are multiplied by.
+        A multiplier for each column of the result.
     out : ndarray, optional
         Where to write the result.
 
@@ -209,7 +209,7 @@ def mttkrp(
     for vector in own_weights, weights:
         if vector is not None:
             others[0] = others[0] * checks.weight_vector(vector, rank).astype(dtype)
-    others.insert(mode, others[0])  # never read
+    others.insert(mode, others[0])  # a placeholder that is never read
     for other, length in enumerate(shape):
         if other != mode and (rows := len(others[other])) != length:
             raise ValueError(f"factors[{other}] has {rows} rows, but mode {other} of tensor has length {length}")

@@ -17,7 +17,7 @@ _INDEX = np.dtype(np.intp)
 
 
 def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """The dense tensor that a CP or Tucker model stands for.
+    """A CP or Tucker model as a dense array.
 
     Parameters
     ----------
@@ -29,7 +29,7 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     Returns
     -------
     ndarray
-        Mode n has as many indices as factor n has rows.
+        The length of mode n is the number of rows of factor n.
 
     Examples
     --------
@@ -49,7 +49,7 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
 
 
 def _checked_coords(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """At low ranks, NumPy's check of good indices would take as long as the entries."""
+    """`coords` as valid indices. A kernel checks them, since at low ranks NumPy's check would double the time."""
     ready = type(coords) is np.ndarray and coords.dtype == _INDEX and coords.shape[1:] == (len(shape),)
     if ready and coords.flags.aligned and all_within(coords, shape):
         return coords
@@ -57,7 +57,7 @@ def _checked_coords(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _labelled_coords(table: Any, labels: Labels) -> np.ndarray:
-    """The indices of the cells that the rows of a table name."""
+    """A table of labels as an array of indices, with a row for each cell."""
     if lacking := [name for name in labels if name not in table.columns]:
         raise ValueError(f"coords needs a column for each of the fit's modes, but lacks {lacking}")
     columns = [table[name] if known is None else indices_of(table[name], known, name) for name, known in labels.items()]
@@ -70,10 +70,10 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
     Parameters
     ----------
     model : CPModel, TuckerModel, pair or fit
-        As for `to_tensor`. A fit gives the mean of the data under its loss.
+        As for `to_tensor`. A fit predicts the data's expected value under its loss.
     coords : array_like of shape (n, N)
-        A cell's indices in each row, counted from 0. For a labelled fit, a pandas table holds
-        labels, in a column named for each mode.
+        Zero-based indices, one row for each cell. A labelled fit also takes a pandas table of
+        labels, with a column named for each mode.
     out : ndarray, optional
         Where to write the result.
 

@@ -16,7 +16,7 @@ from fastcpd.output import write_result
 def _product(
     kernel: Callable[..., Any], matrices: list[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, out: Any
 ) -> np.ndarray:
-    """The inputs are converted only once the result is known to fit."""
+    """Run `kernel(matrices, result)`. The matrices are converted only after the result passes the memory check."""
 
     def fill(result: np.ndarray) -> None:
         kernel([matrix.astype(dtype, copy=False) for matrix in matrices], result)
@@ -94,14 +94,14 @@ def khatri_rao(
     matrices : sequence of array_like
         Of shapes (Iₙ, rank).
     weights : array_like of shape (rank,), optional
-        What the columns are multiplied by.
+        A multiplier for each column.
     out : ndarray, optional
         Where to write the result.
 
     Returns
     -------
     ndarray of shape (∏ Iₙ, rank)
-        The last matrix's row runs fastest.
+        The last matrix's row index varies fastest.
 
     Examples
     --------
@@ -125,7 +125,7 @@ def khatri_rao_except(
         A matrix of shape (Iₙ, rank) for every mode.
     mode : int
     order : {"F", "C"}
-        The factors descend in order "F" and ascend in order "C".
+        "F" gives … ⊙ factors[1] ⊙ factors[0], and "C" the reverse.
     out : ndarray, optional
         Where to write the result.
 

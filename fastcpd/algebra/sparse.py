@@ -11,6 +11,8 @@ from fastcpd.storage.sparse import Sparse
 from fastcpd.tensors.coo import COO, from_sorted
 from fastcpd.tensors.sorting import index_dtype, stable_order
 
+_SORTING_BYTES = 16  # for each index, value and sort key of an entry: 8 bytes, before and after sorting
+
 
 def _refuse_out(out: Any) -> None:
     if out is not None:
@@ -18,13 +20,13 @@ def _refuse_out(out: Any) -> None:
 
 
 def _of_distinct(indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> COO:
-    """From cells that need sorting, but no checks."""
+    """A COO from unsorted entries that are known to be distinct and in range."""
     order = stable_order(indices, shape)
     return from_sorted([column.take(order) for column in indices], values.take(order), shape)
 
 
 def unfold(tensor: COO, mode: int, others: Sequence[int], out: Any) -> COO:
-    """The unfolding whose columns run through `others`, slowest first."""
+    """X₍ₙ₎, whose column index combines the modes `others`, with the last varying fastest."""
     _refuse_out(out)
     width = math.prod(tensor.shape[other] for other in others)
     if width > checks.LONGEST_MODE:
@@ -50,12 +52,12 @@ def fold(matrix: COO, mode: int, others: Sequence[int], shape: tuple[int, ...], 
 
 
 def mode_dot(tensor: COO, mode: int, operand: np.ndarray, dtype: np.dtype, out: Any) -> COO | np.ndarray:
-    """Each fibre that holds entries is stored in full. With no mode left, the result is a 0-d array."""
+    """The n-mode product. Each nonempty fibre becomes dense. With no mode left, the result is a 0-d array."""
     _refuse_out(out)
     matrix, shape = np.atleast_2d(operand), (*tensor.shape[:mode], *operand.shape[:-1], *tensor.shape[mode + 1 :])
     fibres, places = Sparse(tensor, dtype).fibre_matrix(mode)
     count = fibres.shape[0] if fibres.nnz else 0
-    checks.fits_in_memory(count * len(matrix) * 16 * (len(shape) + 2), "the result")
+    checks.fits_in_memory(count * len(matrix) * _SORTING_BYTES * (len(shape) + 2), "the result")
     rows = Sparse(fibres, dtype).mttkrp([matrix.T] * 2, 0)[:count, : len(matrix)]
     if not shape:
         return np.asarray(rows.sum())

@@ -1,4 +1,4 @@
-"""Between a tensor and its unfoldings."""
+"""Unfolding (matricisation) and its inverse."""
 
 import math
 from collections.abc import Sequence
@@ -13,20 +13,22 @@ from fastcpd.kernels.dense.source import merged_axes
 from fastcpd.output import inverse, write_result
 from fastcpd.tensors.coo import COO, as_coo
 
+_SHORTEST_COLUMN = 8  # entries, or a cache line of float64; shorter runs are not worth copying column by column
+
 
 def _any_tensor(value: Any, name: str) -> np.ndarray | COO:
     return (type(value) is not np.ndarray and as_coo(value, name)) or checks.any_array(value, name)
 
 
 def _other_modes(ndim: int, mode: int, order: str) -> list[int]:
-    """The modes that make up the columns, slowest first."""
+    """The modes that form the column index, with the last varying fastest."""
     checks.choice(order, "order", ("F", "C"))
     others = [other for other in range(ndim) if other != mode]
     return others[::-1] if order == "F" else others
 
 
 def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None = None) -> Any:
-    """The matrix whose columns are the fibres along `mode`.
+    """The unfolding X₍ₙ₎, whose columns are the fibres along `mode`.
 
     Parameters
     ----------
@@ -34,7 +36,7 @@ def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None =
         Of any dtype, which is kept.
     mode : int
     order : {"F", "C"}
-        In order "F" (Kolda and Bader, pyttb) the first of the other modes runs fastest along a
+        In order "F" (Kolda and Bader, pyttb) the first remaining mode varies fastest along a
         row; in order "C" (TensorLy) the last does.
     out : ndarray, optional
         Where to write the result.
@@ -42,7 +44,7 @@ def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None =
     Returns
     -------
     ndarray or COO
-        A view where no copy is needed. A sparse tensor gives a `COO`.
+        A view if possible. A sparse tensor gives a `COO`.
 
     Examples
     --------
@@ -63,8 +65,8 @@ def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None =
     shape = len(by_rows), math.prod(by_rows.shape[1:])
     if out is None and (array.size < 2 or len(merged_axes(by_rows[:1])) == 1):
         return by_rows.reshape(shape)
-    if out is None:  # copy in the layout that keeps the fastest axis fastest
-        by_columns = abs(array.strides[mode]) == array.itemsize and shape[0] >= 8
+    if out is None:  # choose the layout that reads and writes memory in the same order
+        by_columns = abs(array.strides[mode]) == array.itemsize and shape[0] >= _SHORTEST_COLUMN
     else:
         by_columns = isinstance(out, np.ndarray) and out.flags.fnc
     source, axes = (array.transpose(*others, mode), (1, 0)) if by_columns else (by_rows, None)
@@ -79,9 +81,9 @@ def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out:
     matrix : array_like or sparse matrix
         Of any dtype, which is kept.
     mode : int
-        The mode that its rows count.
+        The mode that was unfolded.
     shape : sequence of int
-        The tensor's.
+        The tensor's shape.
     order : {"F", "C"}
         As for `unfold`.
     out : ndarray, optional

@@ -1,4 +1,4 @@
-"""Cut a dense tensor, or a model of one, into boxes that are small enough to copy."""
+"""Cut a dense tensor or a CP model into boxes: subtensors given by a slice for each mode."""
 
 import itertools
 import math
@@ -8,9 +8,11 @@ import numpy as np
 
 from fastcpd.kernels.dense.reconstruct import reconstruct
 
+_MODEL_CELLS = 1 << 17  # in one box of a model: 1 MiB of float64, which stays in cache while it is used
+
 
 def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    """Boxes of at most those lengths that cover a shape."""
+    """Boxes that cover `shape`, each at most `steps[n]` long in mode n."""
     return itertools.product(*map(ranges, shape, steps))
 
 
@@ -20,14 +22,14 @@ def ranges(length: int, step: int) -> list[slice]:
 
 
 def box_steps(shape: Sequence[int], size: int) -> list[int]:
-    """The lengths of boxes that are unbroken in C order and hold at most `size` cells."""
+    """The `steps` for boxes that are contiguous in C order and hold at most `size` cells."""
     return [max(1, size // math.prod(shape[mode + 1 :])) for mode in range(len(shape))]
 
 
 def model_tiles(factors: Sequence[np.ndarray]) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
-    """A model with unit weights, in boxes small enough for the cache."""
+    """Each box of the CP model with unit weights, as (slices, dense values)."""
     shape = [len(factor) for factor in factors]
-    for tile in tiles(shape, box_steps(shape, 1 << 17)):
+    for tile in tiles(shape, box_steps(shape, _MODEL_CELLS)):
         some = [factor[rows] for factor, rows in zip(factors, tile, strict=True)]
         model = np.empty([len(factor) for factor in some], some[0].dtype)
         reconstruct(some, model.ravel())

@@ -1,4 +1,4 @@
-"""The nonzeros of one tensor, arranged for the MTTKRP of each mode when that is first asked for."""
+"""A sparse tensor's nonzeros, sorted on first use for the MTTKRP of each mode."""
 
 import copy
 import functools
@@ -14,10 +14,10 @@ from fastcpd.runtime.memory import read_only
 
 
 class Layouts:
-    """Sorted coordinates, one array for each mode, and their values.
+    """The `Layout` of each mode, for sorted `indices` (an array for each mode) and their `values`.
 
-    The table of factors holds only the rows that some nonzero uses, the most used first, so
-    that they share cache lines and pages. Results are in the caller's numbering.
+    Kernels read factor rows from one packed table. It holds only the rows that some nonzero uses, the
+    most used first, so that they share cache lines and pages. Results have the original row order.
     """
 
     def __init__(self, indices: Sequence[np.ndarray], values: np.ndarray, shape: tuple[int, ...]) -> None:
@@ -58,7 +58,7 @@ class Layouts:
         return self._layouts[mode]
 
     def with_values(self, values: np.ndarray) -> "Layouts":
-        """The same cells with other values. They share all else."""
+        """The same cells with other values. The index arrays are shared."""
         layouts = {}
         for mode, (rows, length) in enumerate(zip(self._indices, self._shape, strict=True)):
             placed = Buckets(rows, length).place(values, np.empty_like(values))
@@ -76,7 +76,7 @@ class Layouts:
         return FactorTable(sparse_rows.row_table(self._first_rows[-1], rank), self._first_rows, self._table_rows)
 
     def mttkrp(self, table: Table, mode: int) -> np.ndarray:
-        """The MTTKRP of a table filled for the other modes, with junk columns as padding."""
+        """The MTTKRP, from a table that holds the other modes' factors. Ignore its padding columns."""
         layout = self.layout(mode)
         key = mode, sparse_mttkrp.parts_for_layout(layout, table)
         if key not in self._cuts:
@@ -85,7 +85,7 @@ class Layouts:
 
 
 class FactorTable:
-    """A table that refills only the factors that have changed, which it tells by their identity."""
+    """The packed factor rows. A factor is copied in again only if it is a different object."""
 
     def __init__(self, table: Table, first_rows: list[int], rows: list[np.ndarray]) -> None:
         self._table, self._first_rows, self._rows = table, first_rows, rows
@@ -93,7 +93,7 @@ class FactorTable:
 
     def of(self, factors: Sequence[np.ndarray], mode: int) -> Table:
         """The table, filled for all modes but `mode`."""
-        self._filled[mode] = None  # about to be replaced, so do not keep it alive
+        self._filled[mode] = None  # this factor is about to be replaced, so let it be freed
         for other, factor in enumerate(factors):
             if other != mode and self._filled[other] is not factor:
                 self._filled[other] = None  # an interrupt may leave it half written

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+_BATCH = 1 << 15  # words packed at a time: 256 KiB, so that NumPy's temporaries stay in cache
+
 
 def index_dtype(length: int) -> type:
-    """The narrowest type that holds every index below `length` and that NumPy indexes with."""
+    """int32 if it holds every index below `length`, else int64."""
     return np.int32 if length <= 2**31 else np.int64
 
 
@@ -16,24 +18,24 @@ def narrowed(indices: Sequence[np.ndarray], shape: Sequence[int]) -> list[np.nda
 
 
 def stable_order(columns: Sequence[np.ndarray], lengths: Sequence[int]) -> np.ndarray:
-    """The permutation that sorts rows of indices, the first column slowest.
+    """The permutation that sorts coordinates lexicographically, and keeps ties in order.
 
-    NumPy sorts plain integers several times faster than it finds a permutation, so each pass
-    sorts words that hold as many bits of the key as fit above the row's position.
+    A radix sort, low bits first. Each pass sorts 64-bit words, with key bits above and the row's
+    position below, because NumPy's `sort` is several times faster than its `argsort`.
     """
     count = len(columns[0])
     position_bits = count.bit_length()
-    room = 0
+    free_bits = 0
     passes: list[list[tuple[np.ndarray, int, int]]] = []
     for column, length in zip(columns[::-1], lengths[::-1], strict=True):
         done, bits = 0, (length - 1).bit_length()
         while done < bits:
-            if not room:
-                room = 64 - position_bits
+            if not free_bits:
+                free_bits = 64 - position_bits
                 passes.append([])
-            taken = min(room, bits - done)
+            taken = min(free_bits, bits - done)
             passes[-1].append((column, done, taken))
-            done, room = done + taken, room - taken
+            done, free_bits = done + taken, free_bits - taken
 
     order = None
     for fields in passes:
@@ -46,10 +48,10 @@ def stable_order(columns: Sequence[np.ndarray], lengths: Sequence[int]) -> np.nd
 
 
 def _words(fields: list[tuple[np.ndarray, int, int]], shift: int, order: np.ndarray | None) -> np.ndarray:
-    """Each field, (column, lowest bit, bits), packed above the last, and all above the position."""
+    """For each row, a word with its position in the low `shift` bits, then each (column, lowest bit, bits)."""
     words = np.arange(len(fields[0][0]), dtype=np.uint64)
-    for start in range(0, len(words), 1 << 15):  # in pieces that stay in cache
-        piece, at = slice(start, start + (1 << 15)), shift
+    for start in range(0, len(words), _BATCH):
+        piece, at = slice(start, start + _BATCH), shift
         for column, lowest, bits in fields:
             field = (column[piece] if order is None else column.take(order[piece])).astype(np.uint64)
             words[piece] |= (field >> np.uint64(lowest) & np.uint64((1 << bits) - 1)) << np.uint64(at)

@@ -1,4 +1,4 @@
-"""A Dask array as blocks. Each sum is one graph, for whichever scheduler Dask would use."""
+"""A Dask array as blocks. Each sum over them is one graph, run by Dask's current scheduler."""
 
 import functools
 import itertools
@@ -42,6 +42,7 @@ def _new_memo(_block: Any) -> Memo:
 
 
 def _beside(_block: Any, value: Any) -> Any:
+    """`value`. Depending on `_block` makes Dask run this task on the worker that holds the block."""
     return value
 
 
@@ -53,19 +54,19 @@ def _name(label: str) -> str:
     return f"fastcpd-{label}-{uuid.uuid4().hex}"
 
 
-def _is_data(array: da.Array) -> bool:
-    """Whether its chunks exist, as after `persist`, and are not computed anew for each use."""
+def _is_persisted(array: da.Array) -> bool:
+    """Whether its chunks are in memory, as after `persist`, and not computed for each use."""
     return not any(map(istask, array.__dask_graph__().values()))
 
 
 def _rechunked(array: da.Array, cuts: Cuts) -> da.Array:
-    """In one stage, so that a new chunk needs only the old ones that it overlaps."""
+    """`array` with these cuts, rechunked in one stage so that a new chunk needs only those it overlaps."""
     chunks = [tuple(map(length, each)) if size > 1 else (1,) for each, size in zip(cuts, array.shape, strict=True)]
     return array.rechunk(tuple(chunks), threshold=math.inf, method="tasks")
 
 
 class DaskBlocks(Blocks):
-    """Chunks that exist get a `Memo` beside them. Others are computed for each sum, and dropped."""
+    """Each persisted chunk gets a cache, its `Memo`. Lazy chunks are computed for each sum, and dropped."""
 
     has_workers = True
 
@@ -73,29 +74,29 @@ class DaskBlocks(Blocks):
         super().__init__(tensor, masks)
         self.cuts = [cuts_at(itertools.accumulate(sizes, initial=0)) for sizes in tensor.chunks]
         self._get = get_scheduler(collections=[tensor])
-        self._lasts = _is_data(tensor)
-        self._tensor = self._settled(tensor)
-        memos = self._tensor.map_blocks(_new_memo, name=_name("memo"), meta=tensor._meta) if self._lasts else None
+        self._persisted = _is_persisted(tensor)
+        self._tensor = self._prepared(tensor)
+        memos = self._tensor.map_blocks(_new_memo, name=_name("memo"), meta=tensor._meta) if self._persisted else None
         self._operands = [memos if memos is None else memos.persist(), self._tensor, *map(self._aligned, masks)]
         graphs = (array.__dask_graph__() for array in self._operands if array is not None)
         self._graph = {key: task for graph in graphs for key, task in graph.items()}
 
     @staticmethod
-    def _settled(array: da.Array) -> da.Array:
-        """Data that is part of a graph goes to the workers once, and not with every sum."""
-        return array.persist() if _is_data(array) else dask.optimize(array)[0]
+    def _prepared(array: da.Array) -> da.Array:
+        """`array`, ready for many sums: data in its graph is sent to workers once, or a lazy graph optimised."""
+        return array.persist() if _is_persisted(array) else dask.optimize(array)[0]
 
     def _aligned(self, mask: Any) -> da.Array | None:
-        """A mask with the tensor's chunks. `from_array` would copy it, and leave its chunks on any worker."""
+        """`mask`, chunked like the tensor. `from_array` would copy it, and put its chunks on any worker."""
         if mask is None:
             return None
         if isinstance(mask, da.Array):
-            return self._settled(_rechunked(mask, self.cuts))
-        name, graph = _name("mask"), dict(self._tensor.__dask_graph__()) if self._lasts else {}
+            return self._prepared(_rechunked(mask, self.cuts))
+        name, graph = _name("mask"), dict(self._tensor.__dask_graph__()) if self._persisted else {}
         for place in np.ndindex(self._tensor.numblocks):
             key, share = (name, *place), share_of(mask, self.box(place))
             block = TaskRef((self._tensor.name, *place))
-            graph[key] = Task(key, _beside, block, share) if self._lasts else DataNode(key, share)
+            graph[key] = Task(key, _beside, block, share) if self._persisted else DataNode(key, share)
         return da.Array(graph, name, self._tensor.chunks, dtype=mask.dtype).persist()
 
     def _with_cuts(self, cuts: Cuts) -> Self:
@@ -115,14 +116,14 @@ class DaskBlocks(Blocks):
             graph[name, *place] = self._task((name, *place), job_at(place), reading, place)
             terms.setdefault(group, []).append((name, *place))
         for keys in terms.values():
-            while len(keys) > _FAN_IN:  # the root of the tree is added here, which saves a round trip
+            while len(keys) > _FAN_IN:  # the caller adds the last terms, which saves a round trip
                 children, keys[:] = list(keys), []
                 for start in range(0, len(children), _FAN_IN):
                     keys.append(key := (sum_name, len(graph)))
                     graph[key] = Task(key, _add, *map(TaskRef, children[start : start + _FAN_IN]))
         roots = list(terms.values())
         # A client hashes every argument of a plain dict, which costs more than running its tasks.
-        layer = HighLevelGraph.from_collections(name, graph if self._lasts else cull(graph, roots)[0])
+        layer = HighLevelGraph.from_collections(name, graph if self._persisted else cull(graph, roots)[0])
         results = self._get(layer, roots)
         return dict(zip(terms, itertools.starmap(_add, results), strict=True))
 

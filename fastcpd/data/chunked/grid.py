@@ -15,18 +15,18 @@ from fastcpd.output import inverse, write_result
 from fastcpd.tensors.boxes import box_steps, ranges
 from fastcpd.tensors.coo import has_sparse_chunks
 
-Place = tuple[int, ...]  # of a block in the grid
+Place = tuple[int, ...]  # a block's index in the grid
 Cuts = list[list[slice]]  # the ranges that each mode is cut into
 Job = Callable[[Chunk], Any]
 
 SMALLEST_BLOCK = 1 << 18  # cells; a mapped file with no more than this is treated as any other array
 _COPIED_BLOCK = 1 << 21  # the most cells of a block that is converted or masked, and so copied
-_LEAST_BLOCKS = 64  # so that such a copy stays a small share of the file
+_LEAST_BLOCKS = 64  # a copied block is at most 1/64 of the file, so that the copy stays small
 _STREAMED_BLOCK = 1 << 24  # cells of a block that is read in place, from a file too large for the page cache
 
 
 class Blocks(abc.ABC):
-    """A tensor and its `masks`, which are `observed`, `entry_weights` and `ListedWeights`. Any may be None."""
+    """A tensor in blocks. `masks` is (`observed`, `entry_weights`, `ListedWeights`), and any may be None."""
 
     cuts: Cuts
     has_workers = False  # whether other threads or processes run the jobs
@@ -37,18 +37,18 @@ class Blocks(abc.ABC):
 
     @abc.abstractmethod
     def sums(self, reading: Reading, job_at: Callable[[Place], Job], groups: dict[Place, Hashable]) -> dict[Any, Any]:
-        """For each group, the sum of what the jobs at its places return, added in a fixed order."""
+        """Run `job_at(place)` on each block in `groups`, and sum the results of each group in a fixed order."""
 
     @abc.abstractmethod
     def assembled(self, reading: Reading, job_at: Callable[[Place], Job], out: Any) -> Any:
-        """The tensor whose blocks the jobs return, in the reading's dtype."""
+        """The tensor of dtype `reading.dtype` whose block at each place is the result of `job_at(place)`."""
 
     @abc.abstractmethod
     def _with_cuts(self, cuts: Cuts) -> Self:
         """The same array, cut another way."""
 
     def are_sparse(self, stored: bool) -> bool:
-        """Whether chunks stay sparse. A mask that speaks of their absent cells makes them dense."""
+        """Whether chunks stay sparse. `observed` or dense weights make them dense, unless `stored`."""
         observed, weights, _ = self.masks
         listed = observed is None and (weights is None or has_sparse_chunks(weights))
         return has_sparse_chunks(self.array) and (stored or listed)
@@ -57,31 +57,34 @@ class Blocks(abc.ABC):
         return type(self)(self.array, masks)
 
     def to_be_copied(self) -> Self:
-        """The same, in blocks that a job can afford to copy."""
+        """The same tensor, in blocks small enough to copy."""
         return self
 
     def places(self) -> list[Place]:
-        """Of the blocks that have cells, in the order that they are best read in."""
+        """The grid indices of the nonempty blocks, in the best order for reading."""
         return list(itertools.product(*([i for i, cut in enumerate(cuts) if length(cut)] for cuts in self.cuts)))
 
     def box(self, place: Place) -> Box:
         return tuple(cuts[i] for cuts, i in zip(self.cuts, place, strict=True))
 
     def with_unit_mode(self) -> Self:
-        """The same with a last mode of length 1, which each chunk adds to itself."""
+        """The same tensor with an extra last mode of length 1. Each chunk adds it when read."""
         other = copy.copy(self)
         other.shape, other.cuts = (*self.shape, 1), [*self.cuts, [slice(0, 1)]]
         return other
 
     def recut(self, cuts: Cuts) -> Self:
-        """The same, cut another way."""
+        """The same tensor with these cuts, keeping any extra mode of length 1."""
         if cuts == self.cuts:
             return self
         other = self._with_cuts(cuts[: self.array.ndim])
         return other if other.shape == self.shape else other.with_unit_mode()
 
     def with_whole_fibres(self, mode: int) -> tuple[Self, list[list[Place]]]:
-        """Blocks of about the same size that span `mode`, in rounds that each take a share of every old block."""
+        """Blocks of about the same size that span all of `mode`, and their places in batches.
+
+        Each batch needs only a part of every old block, so that little data moves at a time.
+        """
         cuts, surplus = list(self.cuts), len(self.cuts[mode])
         cuts[mode] = [slice(0, self.shape[mode])]
         shares = [[0] * len(each) for each in cuts]
@@ -110,14 +113,14 @@ def _split(cut: slice, parts: int) -> list[slice]:
 
 
 def share_of(array: Any, box: Box) -> Any:
-    """The view of an array, or None, that goes with a box. A mode of length 1 stands for the whole mode."""
+    """`array[box]`, where modes of length 1 broadcast. None gives None."""
     if array is None:
         return None
     return array[tuple(cut if size > 1 else slice(None) for cut, size in zip(box, array.shape, strict=False))]
 
 
 class MappedBlocks(Blocks):
-    """A mapped file. Blocks take turns, in file order, and each has all the threads.
+    """A memory-mapped file. Blocks are read one at a time, in file order, each by all threads.
 
     A file that the page cache can hold is one block, unless it has to be converted or masked.
     """

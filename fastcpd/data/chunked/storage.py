@@ -1,4 +1,4 @@
-"""Storage for a tensor that is never whole in memory: all that a solver asks is a sum over its chunks."""
+"""Storage for a tensor in chunks. Each quantity that a solver needs is a sum over them."""
 
 import contextlib
 import functools
@@ -19,8 +19,8 @@ from fastcpd.storage.plan import FactorGrams, Plan
 
 Factors = Sequence[Any]  # None for a factor that is not read
 
-_RANGE_BYTES = 64 << 20  # bytes for the Gram matrices of one range of rows
-_BRIEF = 10**7  # rows times the rank squared, up to which one thread solves for a factor in milliseconds
+_RANGE_BYTES = 64 << 20  # for the row Gram matrices of one graph: few graphs, yet little memory in the caller
+_SERIAL_WORK = 10**7  # rows · rank² below which one thread updates a factor in milliseconds
 
 
 def _rank(factors: Factors) -> int:
@@ -36,7 +36,7 @@ def _mttkrp(factors: Factors, chunk: Chunk, mode: int, planned: bool) -> np.ndar
     return source.mttkrp(chunk.own(factors), mode)
 
 
-def _asked(factors: Factors, chunk: Chunk, method: str, arguments: tuple[Any, ...] = ()) -> Any:
+def _call_method(factors: Factors, chunk: Chunk, method: str, arguments: tuple[Any, ...] = ()) -> Any:
     return getattr(chunk.storage, method)(chunk.own(factors), *arguments)
 
 
@@ -62,7 +62,7 @@ def _without(factors: Factors, mode: int) -> Factors:
 
 
 def jobs_with_rows(blocks: Blocks, job: Callable[..., Any], factors: Factors, **options: Any) -> Callable[[Place], Job]:
-    """For each place, `job(rows, chunk, **options)`, where `rows` holds what that chunk needs of each factor."""
+    """A map from a place to `job(rows, chunk, **options)`, where `rows` are that chunk's rows of each factor."""
     rows = [
         [factor if factor is None else factor[cut] for cut in cuts]
         for factor, cuts in zip(factors, blocks.cuts, strict=True)
@@ -71,7 +71,7 @@ def jobs_with_rows(blocks: Blocks, job: Callable[..., Any], factors: Factors, **
 
 
 class Chunked(Storage):
-    """A storage over blocks. It is incomplete unless the reading says that every chunk is complete."""
+    """A storage over blocks. It counts as having missing cells unless `reading.complete` is true."""
 
     def __init__(self, blocks: Blocks, reading: Reading) -> None:
         self.blocks, self.reading, self.shape = blocks, reading, blocks.shape
@@ -93,12 +93,12 @@ class Chunked(Storage):
         return self.blocks.sums(self.reading, job_at, dict.fromkeys(places))[None]
 
     def _by_rows(self, job_at: Callable[[Place], Job], mode: int, places: Sequence[Place] = ()) -> np.ndarray:
-        """The same for jobs that return a row for each of their slices of `mode`."""
+        """The sum of jobs that return one row for each index of `mode` in their chunk."""
         sums = self.blocks.sums(self.reading, job_at, {place: place[mode] for place in places or self._places})
         return np.concatenate([sums[cut] for cut in sorted(sums)])
 
     def in_ranges(self, job: Callable[..., Any], factors: Factors, mode: int) -> Ranges:
-        """Sums of a packed matrix for each row, for as many cuts of `mode` at a time as there is room for."""
+        """Each row's packed symmetric matrix, summed over chunks, in row ranges of about `_RANGE_BYTES`."""
         job_at, cuts = jobs_with_rows(self.blocks, job, factors, mode=mode), self.blocks.cuts[mode]
         step = max(1, _RANGE_BYTES // (8 * packed_size(_rank(factors)) * max(map(length, cuts))))
         ordered = sorted(self._places, key=lambda place: place[mode] // step)
@@ -113,20 +113,20 @@ class Chunked(Storage):
         return _ChunkParts(self.in_small_chunks(), build, rank)
 
     def in_small_chunks(self) -> "Chunked":
-        """The same, for jobs that copy their chunk."""
+        """The same tensor, in chunks small enough to copy."""
         return Chunked(self.blocks.to_be_copied(), self.reading)
 
     def converted(self, dtype: np.dtype, scale: float) -> "Chunked":
         return Chunked(self.blocks, self.reading._replace(dtype=dtype, scale=scale))
 
     def plan(self, rank: int) -> Plan:
-        """Each chunk that lasts keeps a plan of its own, where it lies."""
+        """A plan in which each cached chunk keeps its own partial products, on its worker."""
         return Plan(rank, functools.partial(self.mttkrp, planned=True))
 
     def threading(self, rank: int) -> contextlib.AbstractContextManager[Any]:
-        """After brief work on the factors, the pool's idle threads would spin on the cores that tasks need."""
-        brief = self.blocks.has_workers and max(self.shape) * rank**2 < _BRIEF
-        return serial_kernels() if brief else contextlib.nullcontext()
+        """Update small factors on one thread, since idle threads would spin on the cores that tasks need."""
+        small = self.blocks.has_workers and max(self.shape) * rank**2 < _SERIAL_WORK
+        return serial_kernels() if small else contextlib.nullcontext()
 
     def mttkrp(self, factors: Factors, mode: int, planned: bool = False) -> np.ndarray:
         job_at = jobs_with_rows(self.blocks, _mttkrp, _without(factors, mode), mode=mode, planned=planned)
@@ -137,11 +137,11 @@ class Chunked(Storage):
         return sum(self.each(lambda chunk: chunk.storage.squared_norm))
 
     def squared_residual(self, factors: Factors) -> float:
-        return self.total(_asked, factors, method="squared_residual")
+        return self.total(_call_method, factors, method="squared_residual")
 
     def slice_residuals(self, factors: Factors, mode: int) -> np.ndarray:
         small = self.in_small_chunks()  # each is read in C order, whatever the file's
-        job_at = jobs_with_rows(small.blocks, _asked, factors, method="slice_residuals", arguments=(mode,))
+        job_at = jobs_with_rows(small.blocks, _call_method, factors, method="slice_residuals", arguments=(mode,))
         return small._by_rows(job_at, mode)
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
@@ -155,7 +155,7 @@ class Chunked(Storage):
         return product
 
     def projected(self, bases: Factors) -> np.ndarray:
-        # The identity puts a chunk's share in its place along a mode that is left whole.
+        # For an uncompressed mode, rows of the identity put each chunk's result at its offset.
         pairs = zip(self.shape, bases, strict=True)
         whole = [np.eye(n, dtype=self.dtype) if basis is None else basis for n, basis in pairs]
         return self.total(lambda rows, chunk: chunk.storage.projected(rows), whole)
@@ -171,7 +171,9 @@ class Chunked(Storage):
     def exposure(self, factors: Factors, mode: int) -> np.ndarray:
         if self.complete:
             return super().exposure(factors, mode)
-        job_at = jobs_with_rows(self.blocks, _asked, _without(factors, mode), method="exposure", arguments=(mode,))
+        job_at = jobs_with_rows(
+            self.blocks, _call_method, _without(factors, mode), method="exposure", arguments=(mode,)
+        )
         return self._by_rows(job_at, mode)
 
     def row_grams(self, grams: FactorGrams) -> RowGrams | None:
@@ -187,7 +189,7 @@ class Chunked(Storage):
 
 
 class _ChunkParts(Parts):
-    """Each chunk that lasts keeps its object. `build` is the key to it, so it must be the same function every time."""
+    """`build(storage, rank)` for each chunk. It is cached by `build`, so always pass the same function."""
 
     def __init__(self, tensor: Chunked, build: Callable[[Storage, int], Any], rank: int) -> None:
         self._tensor, self._object = tensor, operator.methodcaller("built", build, rank)
