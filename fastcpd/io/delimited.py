@@ -43,8 +43,16 @@ def check_points(cells: Iterable[tuple[int, str]]) -> None:
         raise LineError(number, f"{cell!r} may mean {cell.replace('.', '')}; {hint}")
 
 
+def _uncommented(line: str, separator: str) -> str:
+    """The line without its comment. After a word, as in "Apt # 4", that is part of a label."""
+    kept = _TRAILING_COMMENT.sub("", line)
+    last = kept.rpartition(separator)[2].strip()
+    is_label = separator != " " and is_text(last) and not (last.endswith('"') or VALUE_NAME.fullmatch(last))
+    return line if is_label and not line.startswith(("#", "//")) else kept
+
+
 def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    lines = (_TRAILING_COMMENT.sub("", line) if "#" in line or "//" in line else line for line in lines)
+    lines = (_uncommented(line, separator) if "#" in line or "//" in line else line for line in lines)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -61,6 +69,7 @@ class Head(NamedTuple):
     separator: str
     start: int
     rows: list[list[str]]
+    quotes_rows: bool  # whether each row starts with a whole number that alone is in quotes, as R numbers its rows
 
     @classmethod
     def of(cls, lines: dict[int, str], names: Sequence[str]) -> "Head":
@@ -87,7 +96,9 @@ class Head(NamedTuple):
         starts = [place for place, row in enumerate(rows) if not is_title(_trimmed(row))]
         named = (place for place in starts if names and not all(map(is_number, names)) and {*names} <= {*rows[place]})
         first = next(named, starts[0])
-        return cls(separator, list(lines)[first], rows[first:])
+        body = [line.strip() for line in lines.values()][first + 1 :]
+        quotes_rows = bool(body) and all(re.fullmatch(r'"\d+"[^"]+', line) for line in body)
+        return cls(separator, list(lines)[first], rows[first:], quotes_rows)
 
     @property
     def has_names(self) -> bool:

@@ -39,7 +39,8 @@ def _may_number_rows(table: Table, place: int) -> bool:
         return True
     if _names_indices(table, place):
         return False
-    return _counts_rows(cells) or (place == 0 and len(set(cells.tolist())) == len(cells))
+    stands_apart = place == 0 or any(_names_indices(table, other) for other in range(len(table.names)))
+    return _counts_rows(cells) or (stands_apart and len(set(cells.tolist())) == len(cells))
 
 
 def _has_fractions(table: Table, place: int) -> bool:
@@ -62,7 +63,7 @@ def _evident_layout(table: Table, value: int | None, options: Options) -> tuple[
     elif all(_names_indices(table, place) for place in modes):
         evident = stated or bool(named) or _has_fractions(table, value)
     else:
-        evident = stated or named == [last]
+        evident = stated or (named == [last] and len(table.names[last]) > 1)  # "v" may end a row of letters
         modes = [place for place in modes if not _may_number_rows(table, place)]
     if evident and len(modes) == last > 0 and not any(_has_fractions(table, place) for place in modes):
         return modes, value
@@ -143,17 +144,19 @@ def _is_axis(table: Table) -> bool:
     return _is_monotone(names) and (is_even or has_row_axis)
 
 
-def _matrix(table: Table, options: Options, start: int) -> tuple[np.ndarray, str]:
+def _matrix(table: Table, options: Options, head: Head) -> tuple[np.ndarray, str]:
     """The table's numbers, without the names of its rows and columns, and what was left out."""
     places, first = list(range(len(table.names))), table.columns[0]
     if inner := [number for number in table.empty_rows if table.lines[0] < number < table.lines[-1]]:
         raise LineError(inner[0], "this row is empty; remove it, or write NA in its cells")
     has_axes = len(places) > 1 and not is_number(table.names[0]) and all(map(is_number, table.names[1:]))
-    has_row_names = table.has_names and (has_axes or _ROW_NAME.fullmatch(table.names[0]) or all(map(is_text, first)))
+    has_row_names = head.quotes_rows or (
+        table.has_names and (has_axes or _ROW_NAME.fullmatch(table.names[0]) or all(map(is_text, first)))
+    )
     if options.values is not None:
         places = list(map(table.place, options.values if isinstance(options.values, list) else [options.values]))
     elif has_axes and not _is_axis(table):
-        raise LineError(start, "this may be a row or the column names; if it is the names, list them in values")
+        raise LineError(head.start, "this may be a row or the column names; if it is the names, list them in values")
     elif has_row_names and len(places) > 1:
         del places[0]
     elif table.has_names and len(first) > _CHANCE and _counts_rows(first):
@@ -175,5 +178,5 @@ def read_table(file: Iterable[str], head: Head, options: Options) -> tuple[COO |
     table = Table(file, head, has_names, options.decimal)
     if table.columns[0][-1].lower() in _TOTALS and (table.columns[0] == table.columns[0][-1]).sum() == 1:
         raise LineError(table.lines[-1], "this row seems to total the others; remove it, or give it another label")
-    tensor, how = _matrix(table, options, head.start) if options.modes == "matrix" else _entries(table, options)
+    tensor, how = _matrix(table, options, head) if options.modes == "matrix" else _entries(table, options)
     return tensor, f"a table separated by {SEPARATORS[head.separator]}: {how}"

@@ -29,6 +29,7 @@ def read(tmp_path, monkeypatch):
     "text",
     [
         "i,j,value\n1,1,5\n2,3,7.5\n",
+        "i,j,value # trips\n1,1,5 # a, b\n2,3,7.5\n",
         "i j value\n0 0 5\n1 2 7.5\n",
         "Count;row;col\r\n5;1;1\r\n7.5;2;3",
         '\ufeffSales, by day\n\n"i"\t"j"\t"x"\n# a comment\n1\t1\t5.000\n\t\t\n2.0\t3\t7.5 # another\n',
@@ -56,6 +57,7 @@ def test_names_that_leave_no_doubt(read, text):
         "record,i,j,value\n31,1,1,5\n17,2,3,7.5\n",
         "row,i,j,value\n1,1,1,5\n2,2,3,7.5\n",
         "i,j,obs,value\n1,1,1,5\n2,3,2,7.5\n",
+        "i,record,j,value\n1,17,1,5\n2,31,3,7.5\n",
         "i,j,error,value\n1,1,0.1,5\n2,3,0.1,7.5\n",
         "i,j,count,value\n1,1,4,5\n2,3,4,7.5\n",
         'i,j,value,note\n1,1,5,"a, b\nand c"\n2,3,7.5,#2\n',
@@ -71,6 +73,7 @@ def test_a_column_that_is_no_mode(read, text):
     "text",
     [
         "g1,g2,g3\n4,1,5\n2,3,7\n",
+        '"1" 4 1 5\n"2" 2 3 7\n',  # R's write.table, without column names
         "g1 g2 g3\n4 1 5\n2 3 7\n",
         "4,1,5\n2,3,7\n",
         "4\t1\t5\n2\t3\t7\n",
@@ -95,6 +98,16 @@ def test_the_columns_of_a_matrix(read):
     assert read("1.5 2\n3 4\n", modes="matrix").tolist() == [[1.5, 2], [3, 4]]
 
 
+def test_a_row_of_letters_names_no_values(read):
+    with pytest.raises(ValueError, match="modes='matrix'"):
+        read("t,u,v\n4,2,5\n4,3,7\n")
+
+
+def test_a_label_in_the_last_column_keeps_its_number_sign(read):
+    tensor = read("value,flat\n5,Apt # 4\n7,Apt # 5\n", modes=["flat"])
+    assert tensor.labels["flat"].tolist() == ["Apt # 4", "Apt # 5"]
+
+
 def test_a_log_of_events(read):
     text = "month,day,hour\n1,2,9\n3,1,17\n1,2,9\n"
     with pytest.raises(ValueError, match="To count the rows, pass only modes"):
@@ -110,7 +123,7 @@ def test_a_file_gives_what_its_frame_gives(read, separator):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {
-            "city": rng.choice(["New York", "Köln", "#1", 'a "b", c; d', "http://e"], 40),
+            "city": rng.choice(["New York", "Köln", "#1", "Apt # 4", "Apt # 5", 'a "b", c; d', "http://e"], 40),
             "code": rng.choice(["007", "7", "10"], 40),
             "dose": rng.choice([0.5, 10, 2], 40),
             "sales": np.where(rng.random(40) < 0.4, NAN, rng.random(40)),
