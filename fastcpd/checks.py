@@ -34,6 +34,9 @@ def loaded(value: Any, name: str) -> np.ndarray:
     if getattr(value, "chunks", None):  # Dask, Zarr or HDF5, about to be read whole
         fits_in_memory(value.size * value.dtype.itemsize, f"{name}, as an array in memory,")
         value = value.compute() if hasattr(value, "compute") else value
+    if hasattr(value, "iloc") and hasattr(value, "columns") and all(each.kind in "fiub" for each in value.dtypes):
+        plain = all(isinstance(each, np.dtype) and each.kind != "b" for each in value.dtypes)
+        value = value if plain else value.to_numpy(float, na_value=np.nan)  # else NumPy would get objects
     nested = isinstance(value, list | tuple) and value and not set(map(type, value)) <= {int, float, bool}
     items = [item if hasattr(item, "nnz") else loaded(item, name) for item in value] if nested else None
     try:

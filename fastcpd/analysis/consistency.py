@@ -24,10 +24,24 @@ def _core_of(weight: float, part: Any, both: Factors) -> np.ndarray:
     return part.blended_core(*([rows[:, half] for rows in both] for half in (0, 1)), weight)
 
 
+def _full_weight(data: Observations, factors: Factors) -> float:
+    """The weight from which a cell counts in full: the mean, over the cells or over the signal, whichever is less.
+
+    Under weights such as 1/x² the cells that hold the signal are the lightest. Filled from the model, they would
+    agree with any model.
+    """
+    if data.weights is None:
+        return 1.0
+    tensor = data.storage(checks.FLOAT64)
+    with np.errstate(all="ignore"):
+        over_signal = tensor.squared_norm / (tensor.known_share * math.prod(f.T @ f for f in factors).sum())
+    return min(data.ordinary_weight(), over_signal if over_signal > 0 else math.inf)
+
+
 def _least_squares_core(data: Observations, factors: Factors) -> np.ndarray:
     """The tensor, filled from the model, times each factor's pseudo-inverse. It is a sum over chunks."""
     both = [np.stack([factor.T, np.linalg.pinv(factor, rtol=_DEPENDENT)]).transpose(2, 0, 1) for factor in factors]
-    core = data.sum_parts(functools.partial(_core_of, data.ordinary_weight()), both)
+    core = data.sum_parts(functools.partial(_core_of, _full_weight(data, factors)), both)
     if not np.isfinite(core).all():
         refuse_infinity(data.storage(checks.FLOAT64))
     return core
@@ -38,7 +52,7 @@ def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:
 
     It is near 100 if the components suit the data, and falls, often far below 0, when there are too
     many. The scale is put in mode 0, and missing cells are filled from the model. So is a cell whose
-    weight is below the mean, in proportion.
+    weight is below that of the signal, in proportion.
 
     Parameters
     ----------

@@ -93,7 +93,7 @@ class Constraint:
     project: Any = None  # if not compiled: a method from its columns, transposed, to feasible ones nearby
     compiled = False  # whether its `Column` says all, so that kernels update it and `update` is never called
     row_wise = False  # whether it acts on each row alone
-    bounds_norm = False  # whether it sets or penalises a column's norm, and so shrinks every row
+    bounds_norm = True  # whether it may set or penalise a column's norm, and so shrink every row
     moves = True  # False if its columns never change
 
     def __post_init__(self) -> None:
@@ -176,7 +176,7 @@ class Constraint:
 class Compiled(Constraint):
     """A constraint whose proximal map is in `kernels.update.prox`, so that `restrict` says all."""
 
-    compiled = True
+    compiled, bounds_norm = True, False
 
 
 def column_squares(factor: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Constraints that hold something of the user's own: fixed values, or a proximal map."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +37,6 @@ class Fixed(Constraint):
     values: Any = field(repr=False)
     columns: Columns = None
     role, stacks_with, moves = "fixed", frozenset({"sign", "box"}), False
-    bounds_norm = True
 
     def _check(self) -> None:
         given = checks.real_array(self.values, "Fixed's values")
@@ -50,8 +50,12 @@ class Fixed(Constraint):
         self._set(values=values, _axes=axes_of(self.values))
 
     def aligned(self, name: Hashable, labels: np.ndarray | None) -> Constraint:
-        axes = vars(self)["_axes"]
-        return Fixed(rows_in_order(self.values, axes, name, labels, "Fixed"), self.columns) if axes else self
+        if not (axes := vars(self)["_axes"]):
+            return self
+        moved = copy.copy(self)  # a subclass stays one
+        moved._set(values=rows_in_order(self.values, axes, name, labels, "Fixed"))
+        moved._check()
+        return moved
 
     def is_exact_in(self, dtype: np.dtype) -> bool:
         with np.errstate(over="ignore"):

@@ -68,7 +68,6 @@ class Orthonormal(Constraint):
     """
 
     columns: Columns = None
-    bounds_norm = True
 
     def restrict(self, column: Column, rows: int, dtype: np.dtype) -> Column:
         return column._replace(pinned=True)

@@ -80,7 +80,8 @@ def _shared_mask(mask: Mask, data: Observations, mode: int, weighted: bool) -> M
 def _shrinkage(fit: CPResult, mode: int) -> list[Ridge]:
     """A `Ridge` for each column that the fit shrank through its norm, which says nothing of a single row.
 
-    That is a column held to norm 1 beside a penalty, or one with `GroupLasso`. The ridge has the same gradient.
+    That is a column held to norm 1 beside a penalty, or one with `GroupLasso` or a `Custom` penalty. The ridge has
+    the same gradient along the column.
     """
     multipliers, factor = fit.setting.multipliers, fit.model.factors[mode]
     if multipliers is None:
@@ -174,9 +175,7 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     # With a factorisation of its own, a row finds which of its bounds hold in a few updates.
     data = data.replace(by_slice=True) if stack else data
     problem = solvers.Problem(data, len(model.weights), {mode: stack}, loss=fit.loss, damped=False)
-    if (
-        shrinkage or problem.constraints.deferred
-    ):  # the weights are held, so they cannot make up for scores outside a box
+    if shrinkage or problem.constraints.deferred:  # held weights cannot make up for scores outside a box
         ridges = [Ridge(each.strength * problem.scale**2, each.columns) for each in shrinkage]
         stacks = tuple(
             (*own, *ridges) if other == mode else own for other, own in enumerate(problem.constraints.stacks)

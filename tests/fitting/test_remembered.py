@@ -125,6 +125,13 @@ def test_project_is_on_the_scale_of_a_penalised_fit(constraints, options, tmp_pa
             np.testing.assert_allclose(found, own, atol=1e-4 * np.abs(own).max())
 
 
+def test_project_is_on_the_scale_of_a_custom_penalty():
+    ridge = fc.Custom(lambda column, step: column / (1 + 0.1 * step), lambda column: 0.05 * column @ column)
+    fit = fc.cp(CLEAN, 2, constraints={0: ridge}, **TIGHT)
+    own = fit.model.factors[0]
+    np.testing.assert_allclose(fc.project(fit, CLEAN).scores, own, atol=1e-4 * np.abs(own).max())
+
+
 def test_a_file_without_multipliers_gets_them_from_its_penalties(tmp_path):
     fit = fc.cp(CLEAN, 3, constraints={...: POSITIVE, 2: fc.Smooth(1)}, **TIGHT)
     fc.save(tmp_path / "fit.npz", fit)
@@ -199,6 +206,17 @@ def test_one_heavy_cell_does_not_make_a_core_consistent():
     assert fc.core_consistency(CLEAN, fc.cp(CLEAN, 5, entry_weights=weights, max_iter=200)) < 50
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("power", [1, 2])
+def test_weights_that_fall_with_the_signal_do_not_make_a_core_consistent(power):
+    tensor = 1e4 * fc.to_tensor(fc.cp(CLEAN, 3, constraints=POSITIVE))
+    noise = (1 + tensor) ** (power / 2)
+    tensor += 0.05 * noise * np.random.default_rng(0).standard_normal(tensor.shape)
+    fits = (fc.cp(tensor, rank, constraints=POSITIVE, entry_weights=noise**-2, max_iter=200) for rank in (3, 4))
+    right, too_high = (fc.core_consistency(tensor, fit) for fit in fits)
+    assert too_high < 90 < right
+
+
 # The fit owns what it remembers
 
 
@@ -246,6 +264,20 @@ def test_a_table_is_aligned_by_label(table):
     np.testing.assert_allclose(fc.impute(fit, turned + 9 * (1 - known.iloc[::-1, ::-1])), turned, atol=1e-6)
     with pytest.raises(ValueError, match="has the unknown 'q'"):
         fc.project(fit, table.set_axis([*table.columns[:-1], "q"], axis=1))
+
+
+def test_a_table_of_nullable_columns():
+    gappy = TABLE.mask(np.eye(8, 7, dtype=bool)).assign(z=True)
+    assert fc.cp(gappy.convert_dtypes(), 1).objective == fc.cp(gappy.astype(float), 1).objective
+
+
+def test_fixed_values_that_are_aligned_keep_their_class():
+    class Known(fc.Fixed):
+        pass
+
+    fit = fc.cp(TABLE, 1, constraints={0: Known(TABLE.t[::-1])})
+    assert type(fit.setting.constraints[0][0]) is Known
+    np.testing.assert_array_equal(fit.model.factors[0][:, 0], TABLE.t)
 
 
 def test_a_tables_own_numbers_are_positions_and_its_names_turn_it():
