@@ -34,7 +34,7 @@ def _full_weight(data: Observations, factors: Factors) -> float:
         return 1.0
     tensor = data.storage(checks.FLOAT64)
     with np.errstate(all="ignore"):
-        over_signal = tensor.squared_norm / (tensor.known_share * math.prod(f.T @ f for f in factors).sum())
+        over_signal = tensor.squared_norm / (tensor.known_share * np.prod([f.T @ f for f in factors], 0).sum())
     return min(data.ordinary_weight(), over_signal if over_signal > 0 else math.inf)
 
 
