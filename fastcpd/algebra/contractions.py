@@ -17,7 +17,7 @@ from fastcpd.models import CPModel, TuckerModel, as_model, is_identity, is_model
 from fastcpd.output import write_result
 from fastcpd.storage.dense import Dense, cheapest_order
 from fastcpd.tensors.coo import COO, as_tensor
-from fastcpd.tensors.labels import labels_of
+from fastcpd.tensors.labels import along_mode, labels_of
 
 
 def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> np.ndarray:
@@ -54,7 +54,7 @@ def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | Non
     ----------
     tensor : array_like or sparse tensor
     matrix : array_like of shape (J, Iₙ) or (Iₙ,)
-        A vector drops the mode.
+        A vector drops the mode. If it and `tensor` both have labels, they are aligned.
     mode : int
     out : ndarray, optional
         Where to write the result.
@@ -73,7 +73,7 @@ def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | Non
     """
     array = as_tensor(tensor, 1)
     mode = checks.index(mode, array.ndim)
-    operand = _operand(matrix, "matrix", array, mode)
+    operand = _operand(along_mode(matrix, tensor, mode, "matrix", True), "matrix", array, mode)
     return _multiply(array, mode, operand, checks.working_dtype(array, operand), out)
 
 
@@ -118,6 +118,9 @@ def multi_mode_dot(
         raise ValueError(f"matrices has {len(items)} entries for {len(chosen)} modes; say which with modes=")
     if len(set(chosen)) < len(chosen):
         raise ValueError(f"modes names a mode twice: {chosen}")
+    items = [
+        along_mode(each, tensor, mode, "a matrix", not transpose) for each, mode in zip(items, chosen, strict=True)
+    ]
     operands = {mode: _operand(items[i], f"matrices[{i}]", array, mode, transpose) for i, mode in enumerate(chosen)}
     return multiply_all(array, operands, out)
 
@@ -174,7 +177,7 @@ def mttkrp(
         A model may be ours, TensorLy's or pyttb's, but not a plain pair. It is never made dense.
     factors : sequence of array_like, or model
         A matrix of shape (Iₙ, rank) for every mode; `factors[mode]` is ignored. The weights of a CP
-        model multiply the columns.
+        model multiply the columns. Labelled factors are aligned with a labelled tensor.
     mode : int
     weights : array_like of shape (rank,), optional
         A multiplier for each column of the result.
@@ -202,6 +205,8 @@ def mttkrp(
     items = checks.array_list(factors, "factors")
     if len(items) != len(shape):
         raise ValueError(f"factors has {len(items)} entries, but tensor has {len(shape)} modes")
+    if type(tensor) is not np.ndarray:
+        items = [each if n == mode else along_mode(each, tensor, n, f"factors[{n}]") for n, each in enumerate(items)]
     others = checks.real_arrays(items, "factors", 2, skip=mode)
     rank = checks.shared_rank(others, "factors")
     dtype = checks.working_dtype(array[0] if isinstance(array, tuple) else array, *others)

@@ -10,7 +10,7 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.constraints.base import Column, Columns, Constraint, Placed
 from fastcpd.kernels.update import terms
-from fastcpd.tensors.labels import axes_of, rows_in_order
+from fastcpd.tensors.labels import Axis, axes_of, rows_in_order
 
 _LARGEST_FIXED = 1e150  # squares must not overflow
 
@@ -50,11 +50,12 @@ class Fixed(Constraint):
         self._set(values=values, _axes=axes_of(self.values))
 
     def aligned(self, name: Hashable, labels: np.ndarray | None) -> Constraint:
-        if not (axes := vars(self)["_axes"]):
+        if not (axes := vars(self)["_axes"]) or name is None:
             return self
         moved = copy.copy(self)  # a subclass stays one
         moved._set(values=rows_in_order(self.values, axes, name, labels, "Fixed"))
         moved._check()
+        moved._set(_axes=[Axis(name, labels)])
         return moved
 
     def is_exact_in(self, dtype: np.dtype) -> bool:

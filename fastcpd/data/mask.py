@@ -4,7 +4,7 @@ import dataclasses
 import math
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,16 +114,13 @@ class Mask:
             cells = COO(coords, np.zeros(len(coords)), shape) if len(coords) else None
         return Mask(self.stored, None if known is None or known.all() else known, None, cells)
 
-    def shared_weights(self, mode: int) -> np.ndarray | None:
-        """The mean weights of a slice of `mode`, if those of every slice are a multiple of them. Else None."""
+    def shared_weights(self, mode: int, up_to_scale: bool) -> np.ndarray | None:
+        """The mean weights of a slice of `mode`, if every slice has them, or a multiple of them. Else None."""
         weights = self.weights
-        step = max(1, _BOX * weights.shape[mode] // weights.size)
+        cuts = ranges(weights.shape[mode], max(1, _BOX * weights.shape[mode] // weights.size))
 
-        def batches() -> Any:
-            return (
-                np.asarray(weights[(*[slice(None)] * mode, rows)], np.float64)
-                for rows in ranges(weights.shape[mode], step)
-            )
+        def batches() -> Iterator[np.ndarray]:
+            return (np.asarray(weights[(*[slice(None)] * mode, rows)], np.float64) for rows in cuts)
 
         sums, counts = (
             sum(count(batch).sum(axis=mode, keepdims=True) for batch in batches()) for count in (np.abs, np.sign)
@@ -131,7 +128,8 @@ class Mask:
         mean, others = sums / np.maximum(counts, 1), tuple(set(range(weights.ndim)) - {mode})
         for batch in batches():
             ratios = batch / np.where(mean > 0, mean, 1)
-            if (ratios.max(others) > (1 + _PROPORTIONAL) * ratios.min(others, where=batch > 0, initial=np.inf)).any():
+            least = ratios.min(others, where=batch > 0, initial=np.inf) if up_to_scale else 1
+            if (ratios.max(others) > (1 + _PROPORTIONAL) * least).any():
                 return None
         return mean
 

@@ -63,13 +63,16 @@ def _with_all_labels(data: Observations, fit: CPResult, mode: int) -> Observatio
     return data.replace(tensor=from_sorted(tensor.indices, tensor.values, tuple(shape.values())), labels=labels)
 
 
-def _shared_mask(mask: Mask, data: Observations, mode: int, weighted: bool) -> Mask:
-    """What a mask says of every sample, for new ones. Its weights count only if `weighted`."""
+def _shared_mask(mask: Mask, data: Observations, mode: int, weighted: bool, penalised: bool) -> Mask:
+    """What a mask says of every sample, for new ones. Its weights count only if `weighted`.
+
+    Scaling all the weights of one sample leaves its scores alone, unless they are `penalised`.
+    """
     shared = mask.shared_gaps(mode, data.shape)
     listed = mask.only_weights().cells
     if not weighted or (mask.weights is None and listed is None):
         return shared
-    if listed is None and (weights := mask.shared_weights(mode)) is not None:
+    if listed is None and (weights := mask.shared_weights(mode, up_to_scale=not penalised)) is not None:
         return shared.replace(weights=weights)
     raise ValueError(
         "the fit's entry_weights differ from sample to sample, so those of new samples are not known; "
@@ -169,7 +172,8 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     if len(data.shape) != len(shape) or np.delete(np.not_equal(data.shape, shape), mode).any():
         wanted = ", ".join("n" if other == mode else str(length) for other, length in enumerate(shape))
         raise ValueError(f"new has shape {data.shape}, but the fit needs ({wanted}) for n samples in mode {mode}")
-    data = data.under(_shared_mask(alignment.mask(fit.setting.mask), data, mode, weighted=entry_weights is None))
+    mask, penalised = alignment.mask(fit.setting.mask), fit.setting.multipliers is not None
+    data = data.under(_shared_mask(mask, data, mode, entry_weights is None, penalised))
 
     stack, shrinkage = [each for each in fit.setting.constraints[own_mode] if each.row_wise], _shrinkage(fit, own_mode)
     # With a factorisation of its own, a row finds which of its bounds hold in a few updates.

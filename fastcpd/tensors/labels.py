@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcpd import checks
 from fastcpd.tensors.coo import COO, is_data_array
 
 # Each mode's name, in order, and the label of each of its indices, or None if they have only their positions.
@@ -72,6 +73,16 @@ def rows_in_order(
     return (matrix.T if turned else matrix)[rows]
 
 
+def along_mode(matrix: Any, tensor: Any, mode: int, name: str, by_columns: bool = False) -> Any:
+    """A labelled vector or matrix, with its rows, or its columns, in the order of one mode of a labelled tensor."""
+    if type(tensor) is np.ndarray or not 0 < len(axes := axes_of(matrix)) < 3 or not (labels := labels_of(tensor)):
+        return matrix
+    array, dimension = checks.real_array(matrix, name), list(labels.items())[mode]
+    if by_columns:
+        return rows_in_order(array.T, axes[::-1], *dimension, name).T
+    return rows_in_order(array, axes, *dimension, name)
+
+
 def unnamed(order: int) -> Labels:
     """What stands in for the labels of data that has none."""
     return {f"mode_{mode}": None for mode in range(order)}
@@ -137,7 +148,7 @@ def laid_out(value: Any, labels: Labels | None, name: str) -> Any:
         columns, lengths = dict(zip(own, value.indices, strict=True)), dict(zip(own, value.shape, strict=True))
         coords = [moved[dim][columns[dim]] if dim in moved else columns[dim] for dim in labels]
         return COO(np.transpose(coords), value.values, [lengths[dim] for dim in labels])
-    array: Any = value.data if is_data_array(value) else np.asarray(value)
+    array: Any = value.data if is_data_array(value) else checks.any_array(value, name)
     for axis, dim in enumerate(own):
         array = array[(*[slice(None)] * axis, np.argsort(moved[dim]))] if dim in moved else array
     array = array.transpose([list(own).index(dim) for dim in labels if dim in own])

@@ -125,6 +125,14 @@ def test_project_is_on_the_scale_of_a_penalised_fit(constraints, options, tmp_pa
             np.testing.assert_allclose(found, own, atol=1e-4 * np.abs(own).max())
 
 
+def test_under_a_penalty_the_weight_of_a_whole_sample_matters():
+    weights = np.arange(1, 21.0)[:, None, None]
+    fit = fc.cp(CLEAN, 2, constraints=fc.Ridge(0.5), entry_weights=weights, **TIGHT)
+    with pytest.raises(ValueError, match="pass entry_weights"):
+        fc.project(fit, CLEAN)
+    np.testing.assert_allclose(fc.project(fit, CLEAN, entry_weights=weights).scores, fit.model.factors[0], atol=1e-4)
+
+
 def test_project_is_on_the_scale_of_a_custom_penalty():
     ridge = fc.Custom(lambda column, step: column / (1 + 0.1 * step), lambda column: 0.05 * column @ column)
     fit = fc.cp(CLEAN, 2, constraints={0: ridge}, **TIGHT)
@@ -269,6 +277,8 @@ def test_a_table_is_aligned_by_label(table):
 def test_a_table_of_nullable_columns():
     gappy = TABLE.mask(np.eye(8, 7, dtype=bool)).assign(z=True)
     assert fc.cp(gappy.convert_dtypes(), 1).objective == fc.cp(gappy.astype(float), 1).objective
+    known = gappy.notna().convert_dtypes()[::-1]
+    assert fc.cp(gappy.fillna(9), 1, observed=known).objective == fc.cp(gappy, 1).objective
 
 
 def test_fixed_values_that_are_aligned_keep_their_class():
@@ -278,6 +288,18 @@ def test_fixed_values_that_are_aligned_keep_their_class():
     fit = fc.cp(TABLE, 1, constraints={0: Known(TABLE.t[::-1])})
     assert type(fit.setting.constraints[0][0]) is Known
     np.testing.assert_array_equal(fit.model.factors[0][:, 0], TABLE.t)
+    again = fc.cp(TABLE[::-1], 1, constraints={0: fit.setting.constraints[0]})
+    np.testing.assert_array_equal(again.model.factors[0][:, 0], TABLE.t[::-1])
+
+
+@pytest.mark.parametrize("form", [copy.copy, xr.DataArray.to_pandas])
+def test_the_matrices_of_a_product_are_aligned_by_label(form):
+    a, b, c = (xr.DataArray(RNG.random((len(ARRAY[dim]), 2)), {dim: ARRAY[dim], "r": [0, 1]}) for dim in "abc")
+    expected = xr.dot(SHUFFLED, a, dim="a").transpose("c", "r", "b").sel(c=SHUFFLED.c)
+    np.testing.assert_allclose(fc.mode_dot(SHUFFLED, form(a.T), 1), expected)
+    np.testing.assert_allclose(fc.mode_dot(SHUFFLED, form(a[:, 0]), 1), expected[:, 0])
+    np.testing.assert_allclose(fc.multi_mode_dot(SHUFFLED, [form(a)], [1], transpose=True), expected)
+    np.testing.assert_allclose(fc.mttkrp(SHUFFLED, [form(c), form(a), None], 2), fc.mttkrp(ARRAY.values, [a, b, c], 1))
 
 
 def test_a_tables_own_numbers_are_positions_and_its_names_turn_it():
