@@ -13,20 +13,26 @@ import numpy as np
 
 from fastcpd.io.lines import CHUNK, LineError, is_number
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+_MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 SEPARATORS = {";": "semicolons", ",": "commas", "\t": "tabs", "|": "bars", " ": "spaces"}
 VALUE_NAME = re.compile(r"v|vals?|values?|counts?", re.IGNORECASE)
+LISTED = 30  # column names in an error message
 _VOTERS = 5  # the last lines of the head choose the separator: they are below any titles, and outvote a footer
 _TEXT = np.dtypes.StringDType()
-# A label may contain # or //, so within a line they start a comment only between spaces.
-_TRAILING_COMMENT = re.compile(r' (#|//) [^"\n]*+$')
+# A label may contain # or //, as "Apt # 4" does. So within a line, a comment follows a cell that is a number.
+_TRAILING_COMMENT = {mark: re.compile(rf'([{mark}] *+[\d.eE+-]++) ++(#|//) [^"\n]*+$') for mark in SEPARATORS}
 _SPACED_NUMBERS = re.compile(r"\s*+[\d.]++ ++[+-]?\d")
 _THOUSANDS = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([^\d{mark}]\d*)?") for mark in ".,"}
 
 
 def is_text(cell: str) -> bool:
     """Whether a cell is neither a number nor missing."""
-    return cell not in MISSING and not is_number(cell.replace(",", ""))
+    return cell not in _MISSING and not is_number(cell.replace(",", ""))
+
+
+def is_missing(cells: np.ndarray) -> np.ndarray:
+    """Which cells are empty, or NA in one of its spellings."""
+    return np.isin(cells, np.array(_MISSING, _TEXT))
 
 
 def check_points(cells: Iterable[tuple[int, str]]) -> None:
@@ -43,19 +49,20 @@ def check_points(cells: Iterable[tuple[int, str]]) -> None:
         raise LineError(number, f"{cell!r} may mean {cell.replace('.', '')}; {hint}")
 
 
-def _uncommented(line: str, separator: str) -> str:
-    """The line without its comment. After a word, as in "Apt # 4", that is part of a label."""
-    kept = _TRAILING_COMMENT.sub("", line)
-    last = kept.rpartition(separator)[2].strip()
-    is_label = separator != " " and is_text(last) and not (last.endswith('"') or VALUE_NAME.fullmatch(last))
-    return line if is_label and not line.startswith(("#", "//")) else kept
-
-
 def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    lines = (_uncommented(line, separator) if "#" in line or "//" in line else line for line in lines)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
+    lines = (_TRAILING_COMMENT[separator].sub(r"\1", line) if "#" in line or "//" in line else line for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _separator(lines: Iterable[str]) -> str:
+    """The mark that most of the last lines hold. Tabs and then semicolons come first, as commas may be decimal."""
+    # Quoted text, comments and lines such as "1 2 3,5" say nothing about it.
+    bare = ["" if _SPACED_NUMBERS.match(line) else re.sub(r'"[^"]*+"|\s(#|//) .*', "_", line).strip() for line in lines]
+    last = [re.sub(r"(?<=[,;])\t", "", line) for line in bare[-_VOTERS:]]  # a tab after a comma only aligns
+    common = [mark for mark in "\t;,|" if 2 * sum(mark in line for line in last) > len(last)]
+    return max(common, key=lambda mark: sum(mark in line for line in bare), default=" ")
 
 
 def _trimmed(row: list[str]) -> list[str]:
@@ -74,14 +81,7 @@ class Head(NamedTuple):
     @classmethod
     def of(cls, lines: dict[int, str], names: Sequence[str]) -> "Head":
         """Find the table among a file's first `lines`, by number. If a line holds all of `names`, it starts there."""
-        # Quoted text, comments and lines such as "1 2 3,5" say nothing about the separator.
-        bare = [re.sub(r'"[^"]*+"|\s(#|//) .*', "_", line) for line in lines.values()]
-        bare = ["" if _SPACED_NUMBERS.match(line) else line.strip() for line in bare]
-        last = bare[-_VOTERS:]
-        common = [mark for mark in list(SEPARATORS)[:-1] if 2 * sum(mark in line for line in last) > len(last)]
-        if "\t" in common and not any(",\t" in line or ";\t" in line for line in last):
-            common.insert(0, "\t")
-        separator = max(common, key=lambda mark: sum(mark in line for line in bare), default=" ")
+        separator = _separator(lines.values())
         rows = [[cell.strip() for cell in next(_reader([line], separator))] for line in lines.values()]
         width = statistics.mode(len(_trimmed(row)) for row in reversed(rows))
 
@@ -153,7 +153,7 @@ class Table:
     def place(self, name: str) -> int:
         """The position of the column with this name."""
         if (found := self.names.count(name)) != 1:
-            raise ValueError(f"it has {found or 'no'} columns named {name!r}; its columns are {self.names[:30]}")
+            raise ValueError(f"it has {found or 'no'} columns named {name!r}; its columns are {self.names[:LISTED]}")
         return self.names.index(name)
 
     def numbers(self, place: int) -> np.ndarray:
@@ -163,18 +163,17 @@ class Table:
             thousands = "," if self.decimal == "." else "."
             for row in np.flatnonzero(np.strings.find(cells, thousands) >= 0).tolist():
                 if not _THOUSANDS[thousands].fullmatch(cells[row]):
-                    raise LineError(self.lines[row], f"{cells[row][:40]!r} is no number with decimal={self.decimal!r}")
+                    raise LineError(self.lines[row], f"{cells[row]!r:.40} is no number with decimal={self.decimal!r}")
             cells = np.strings.replace(np.strings.replace(cells, thousands, ""), ",", ".")
-        for dtype in np.int64, np.float64, None:
-            if dtype is None:
-                cells, dtype = np.where(np.isin(cells, np.array(MISSING, _TEXT)), "nan", cells), np.float64
-            with contextlib.suppress(ValueError, OverflowError):
-                numbers = cells.astype(dtype)
-                if np.strings.find(cells, "_").max() < 0:  # NumPy, like Python, reads 1_0 as 10
-                    return numbers
-        row = next(row for row, cell in enumerate(cells) if not is_number(cell))
+        if np.strings.find(cells, "_").max() < 0:  # NumPy, like Python, would read 1_0 as 10
+            for dtype in np.int64, np.float64:
+                with contextlib.suppress(ValueError, OverflowError):
+                    return cells.astype(dtype)
+            with contextlib.suppress(ValueError):
+                return np.where(is_missing(cells), "nan", cells).astype(np.float64)
+        row = next(row for row, cell in enumerate(cells) if not (is_number(cell) or cell in _MISSING))
         hint = "" if is_text(cells[row].replace(".", "")) else "; pass decimal=',' or decimal='.'"
-        raise LineError(self.lines[row], f"{cells[row][:40]!r} in column {self.names[place]!r} is not a number{hint}")
+        raise LineError(self.lines[row], f"{cells[row]!r:.40} in column {self.names[place]!r} is not a number{hint}")
 
     def check_points(self, places: Iterable[int]) -> None:
         """Refuse columns of numbers such as 6.730 among tabs or semicolons, as spreadsheets in Europe write 6730."""

@@ -1,6 +1,7 @@
 """`read_tensor` and `write_tensor`: choose a file's format, and call its reader or writer."""
 
 import contextlib
+import functools
 import gzip
 import io
 import itertools
@@ -15,8 +16,7 @@ from fastcpd import checks
 from fastcpd.io.delimited import Head, check_points, is_text
 from fastcpd.io.lines import LineError, Lines, content_of, fields, is_number
 from fastcpd.io.numpy_reader import NPY_MAGIC, NPZ_MAGIC, Archive, map_npy, read_npy
-from fastcpd.io.paths import checked_path, replacing
-from fastcpd.io.reading import DEFLATE_RATIO, opened, starts_with
+from fastcpd.io.paths import DEFLATE_RATIO, checked_path, opened, replacing, starts_with
 from fastcpd.io.tables import read_table
 from fastcpd.io.text_reader import Options, keywords, read_frostt, read_toolbox
 from fastcpd.io.text_writer import as_text
@@ -238,12 +238,8 @@ def write_tensor(path: str | os.PathLike[str], tensor: Any) -> None:
         raise ValueError(f"{path}: a .npz file is an archive already, and cannot be gzipped")
     if not isinstance(data, {".npy": np.ndarray, ".npz": COO}.get(suffix, object)):
         raise ValueError(f"{path}: .npy holds a dense tensor and .npz a sparse one; text (.tns) holds these and models")
-    with (
-        replacing(target) as raw,
-        gzip.GzipFile("", "wb", compresslevel=_GZIP_LEVEL, fileobj=raw, mtime=0)
-        if zipped
-        else contextlib.nullcontext(raw) as file,
-    ):
+    compressing: Any = functools.partial(gzip.GzipFile, "", "wb", _GZIP_LEVEL, mtime=0)
+    with replacing(target) as raw, compressing(raw) if zipped else contextlib.nullcontext(raw) as file:
         if isinstance(data, np.ndarray) and suffix == ".npy":
             np.save(file, data, allow_pickle=False)
         elif isinstance(data, COO) and suffix == ".npz":

@@ -1,6 +1,7 @@
 """`save` and `load`. docs/files.md describes the format, which every later release must still read."""
 
 import json
+import math
 import os
 from typing import Any
 
@@ -9,14 +10,15 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.constraints import by_mode
 from fastcpd.constraints.assignment import Stacks
+from fastcpd.data.mask import Mask
+from fastcpd.data.observations import check_broadcasts
 from fastcpd.fitting.results import CPResult, Result, Setting, Start, TuckerResult, any_fit
-from fastcpd.io.masks import mask_record, read_mask
 from fastcpd.io.numpy_reader import NPZ_MAGIC, Archive
-from fastcpd.io.paths import checked_path, replacing
-from fastcpd.io.reading import DamageError, opened
+from fastcpd.io.paths import DamageError, checked_path, opened, replacing
 from fastcpd.io.records import decoded, encoded
 from fastcpd.losses import NAMED
 from fastcpd.models import CPModel, TuckerModel, as_model, identity, is_identity
+from fastcpd.tensors.coo import COO
 from fastcpd.tensors.labels import Labels
 
 FORMAT, VERSION = "fastcpd fit", 1
@@ -41,11 +43,27 @@ def _start_record(start: Start, prefix: str, arrays: Arrays) -> Record:
     return {name: encoded(kind(getattr(start, name)), arrays) for name, kind in _START_FIELDS.items()}
 
 
+def _mask_record(mask: Mask) -> Record:
+    """The keys `stored`, `hidden`, `weights` and `cell_weights`, which docs/files.md describes."""
+    hidden, listed = None, mask.without_weights().cells
+    if mask.known is not None:
+        checks.fits_in_memory(2 * mask.known.size, "saving the fit's mask")
+        hidden = [list(mask.known.shape), np.packbits(~np.asarray(mask.known))]
+    elif listed:
+        hidden = [list(listed.shape), listed.coords]
+    record: Record = {"stored": bool(mask.stored), "hidden": hidden}
+    if mask.weights is not None:
+        record["weights"] = checks.any_array(mask.weights, "the fit's weights")
+    if mask.cells:
+        record["cell_weights"] = [mask.cells.coords, mask.cells.values]
+    return record
+
+
 def _setting_record(setting: Setting, arrays: Arrays) -> Record:
     parts = {
         "loss": getattr(setting.loss, "name", setting.loss),
         "constraints": [list(stack) for stack in setting.constraints],
-        **mask_record(setting.mask),
+        **_mask_record(setting.mask),
         "labels": setting.labels and [list(item) for item in setting.labels.items()],
         "multipliers": setting.multipliers,
     }
@@ -146,6 +164,33 @@ def _checked_labels(pairs: list[Any], shape: tuple[int, ...]) -> Labels:
     return labels
 
 
+def _checked_weights(weights: Any) -> np.ndarray:
+    array = checks.real_array(weights, "its weights")
+    if not (np.isfinite(array).all() and array.min() >= 0):
+        raise ValueError("its weights are not all finite, and zero or more")
+    return array
+
+
+def _read_mask(record: Record, shape: tuple[int, ...]) -> Mask:
+    """The inverse of `_mask_record`, checked."""
+    checks.choice(record["stored"], "stored", (True, False))
+    known = weights = cells = None
+    if (hidden := record["hidden"]) is not None:
+        lengths, bits = checks.shape(hidden[0], least=1), checks.any_array(hidden[1], "its mask")
+        check_broadcasts(lengths, "its mask", shape)
+        if bits.ndim == 2:
+            cells = COO(bits, np.zeros(len(bits)), shape)
+        elif (bits.dtype, bits.shape) == (np.uint8, ((math.prod(lengths) + 7) // 8,)):
+            known = np.unpackbits(~bits, count=math.prod(lengths)).reshape(lengths).view(bool)
+        else:
+            raise ValueError(f"its mask does not suit the shape {lengths}")
+    if "weights" in record:
+        check_broadcasts((weights := _checked_weights(record["weights"])).shape, "its weights", shape)
+    if "cell_weights" in record:
+        cells = COO(record["cell_weights"][0], _checked_weights(record["cell_weights"][1]), shape)
+    return Mask(record["stored"], known, weights, cells)
+
+
 def _multipliers_of(model: Any, stacks: Stacks) -> np.ndarray | None:
     """For a file without them. At a minimum, the loss falls with a component's size as fast as its penalties rise."""
     rates = np.zeros((len(stacks), len(model[0])))
@@ -158,10 +203,8 @@ def _multipliers_of(model: Any, stacks: Stacks) -> np.ndarray | None:
 
 def _read_setting(record: Record, model: Any, arrays: Archive) -> Setting:
     names = "loss", "constraints", "stored", "hidden", "weights", "cell_weights", "labels", "multipliers"
-    parts, shape = (
-        {name: decoded(record[name], arrays) for name in names if name in record},
-        tuple(map(len, model.factors)),
-    )
+    parts = {name: decoded(record[name], arrays) for name in names if name in record}
+    shape = tuple(map(len, model.factors))
     if "." not in _typed(parts["loss"], "loss", str):  # one of the user's own is saved as its module and class
         checks.choice(parts["loss"], "loss", tuple(NAMED))
     if len(_typed(parts["constraints"], "constraints", list)) != len(shape):
@@ -171,7 +214,7 @@ def _read_setting(record: Record, model: Any, arrays: Archive) -> Setting:
     if multipliers is not None:
         multipliers = checks.weight_vector(multipliers, len(model[0]), "its multipliers").astype(np.float64)
     labels = None if parts["labels"] is None else _checked_labels(parts["labels"], shape)
-    return Setting(parts["loss"], stacks, read_mask(parts, shape), labels, multipliers)
+    return Setting(parts["loss"], stacks, _read_mask(parts, shape), labels, multipliers)
 
 
 def _read_fit(header: Record, arrays: Archive) -> Any:

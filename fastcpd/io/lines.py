@@ -46,20 +46,6 @@ def fields(content: str) -> list[str]:
     return [field.strip() for field in content.split(_separator(content))]
 
 
-class Rows:
-    """Parsed rows, in chunks, with their line numbers."""
-
-    def __init__(self) -> None:
-        self.chunks: list[np.ndarray] = []
-        self.line_numbers: list[Sequence[int]] = []
-
-    def __len__(self) -> int:
-        return sum(map(len, self.chunks))
-
-    def line_of(self, row: int) -> int:
-        return next(itertools.islice(itertools.chain(*self.line_numbers), row, None))
-
-
 class Lines:
     """A text file, read on from line `start`. Blank lines and comments are skipped."""
 
@@ -91,12 +77,13 @@ class Lines:
         self.number += 1
         return content
 
-    def rows(self, width: int, most_rows: float, indices: int = 0) -> Rows:
-        """Up to `most_rows` rows of `width` numbers, as records with the fields "indices" and "values".
+    def rows(self, width: int, most_rows: float, indices: int = 0) -> tuple[list[np.ndarray], Iterator[int]]:
+        """Up to `most_rows` rows of `width` numbers, in chunks, and the line number of each row.
 
-        The first `indices` numbers of a row are its indices. They are int64 if all are written as integers.
+        A chunk has the fields "indices" and "values". The first `indices` numbers of a row are its indices.
+        They are int64 if all are written as integers.
         """
-        rows, separator, left = Rows(), _separator(self.peek()), most_rows
+        chunks, line_numbers, separator, left = [], [], _separator(self.peek()), most_rows
         dtypes = [[("indices", kind, (indices,)), ("values", float, (width - indices,))] for kind in (np.int64, float)]
         while left and (lines := self._next_lines(int(min(left, CHUNK)))):
             numbers: Sequence[int] = range(self.number + 1, self.number + 1 + len(lines))
@@ -107,10 +94,10 @@ class Lines:
                 numbers = [number for number, content in contents.items() if content]
                 if chunk is None:
                     chunk = _parsed([_checked(number, contents[number], width) for number in numbers], None, dtypes)
-            rows.chunks.append(chunk)
-            rows.line_numbers.append(numbers)
+            chunks.append(chunk)
+            line_numbers.append(numbers)
             left -= len(chunk)
-        return rows
+        return chunks, itertools.chain(*line_numbers)
 
 
 def _parsed(lines: list[str], separator: str | None, dtypes: list[Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from fastcpd import checks
-from fastcpd.io.reading import DEFLATE_RATIO, DamageError
+from fastcpd.io.paths import DEFLATE_RATIO, DamageError
 
 NPY_MAGIC, NPZ_MAGIC = npy.MAGIC_PREFIX, b"PK\x03\x04"
 # NumPy parses a header as Python source, so deep nesting raises RecursionError or MemoryError.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcpd.io.delimited import MISSING, SEPARATORS, VALUE_NAME, Head, Table, is_text
+from fastcpd.io.delimited import LISTED, SEPARATORS, VALUE_NAME, Head, Table, is_missing, is_text
 from fastcpd.io.lines import LineError, is_number
 from fastcpd.io.text_reader import Options, from_indices
 from fastcpd.tensors.coo import COO, with_labels
@@ -29,18 +29,8 @@ def _names_indices(table: Table, place: int) -> bool:
 
 def _counts_rows(cells: np.ndarray) -> bool:
     """Whether the cells are 0, 1, 2, … or 1, 2, 3, …"""
-    return cells[0] in ("0", "1") and all(cell == str(row) for row, cell in enumerate(cells, int(cells[0])))
-
-
-def _may_number_rows(table: Table, place: int) -> bool:
-    """Whether a column may be an identifier of the rows, and no mode."""
-    cells = table.columns[place]
-    if _ROW_NAME.fullmatch(table.names[place]):
-        return True
-    if _names_indices(table, place):
-        return False
-    stands_apart = place == 0 or any(_names_indices(table, other) for other in range(len(table.names)))
-    return _counts_rows(cells) or (stands_apart and len(set(cells.tolist())) == len(cells))
+    may_count = len(cells) > _CHANCE and cells[0] in ("0", "1")
+    return may_count and all(cell == str(row) for row, cell in enumerate(cells, int(cells[0])))
 
 
 def _has_fractions(table: Table, place: int) -> bool:
@@ -50,28 +40,33 @@ def _has_fractions(table: Table, place: int) -> bool:
     return bool((numbers > np.floor(numbers)).any())
 
 
+def _is_mode(table: Table, place: int) -> bool:
+    """Whether a column is a mode beyond doubt: it is no measurement, and does not number the rows."""
+    cells = table.columns[place]
+    repeats = not _ROW_NAME.fullmatch(table.names[place]) and len(set(cells.tolist())) < len(cells)
+    return (not table.has_names or _names_indices(table, place) or repeats) and not _has_fractions(table, place)
+
+
 def _evident_layout(table: Table, value: int | None, options: Options) -> tuple[list[int], int]:
     """The columns of the modes and of the values, where `modes` is not given. Any doubt is an error."""
     places, last = range(len(table.names)), len(table.names) - 1
     named = [place for place in places if VALUE_NAME.fullmatch(table.names[place])]
-    stated, value = value is not None, value if value is not None else named[-1] if named else last
+    evident, value = value is not None, value if value is not None else named[-1] if named else last
     modes = [place for place in places if place != value]
     if not table.has_names:  # whole numbers alone may as well be a matrix of counts, or a log of events
-        stated = stated or options.is_tns or options.shape is not None or options.index_base is not None
-        is_numbered = len(table.lines) > _CHANCE and _counts_rows(table.columns[0])
-        evident = stated or (_has_fractions(table, value) and not is_numbered)
+        evident |= options.is_tns or options.shape is not None or options.index_base is not None
+        evident = evident or (_has_fractions(table, value) and not _counts_rows(table.columns[0]))
     elif all(_names_indices(table, place) for place in modes):
-        evident = stated or bool(named) or _has_fractions(table, value)
+        evident = evident or bool(named) or _has_fractions(table, value)
     else:
-        evident = stated or (named == [last] and len(table.names[last]) > 1)  # "v" may end a row of letters
-        modes = [place for place in modes if not _may_number_rows(table, place)]
-    if evident and len(modes) == last > 0 and not any(_has_fractions(table, place) for place in modes):
+        evident |= named == [last] and len(table.names[last]) > 1  # "v" may only end a row of letters
+    if evident and modes and all(_is_mode(table, place) for place in modes):
         return modes, value
     names = table.names if table.has_names else list(places)
     kept = [names[place] for place in places if place != value and not _ROW_NAME.fullmatch(table.names[place])]
     raise ValueError(
-        f"it is a table, and its columns {names[:30]} do not show which are modes. For an entry in each row, pass "
-        f"modes and values, such as modes={kept[:30]} with values={names[value]!r}. To count the rows, pass only "
+        f"it is a table, and its columns {names[:LISTED]} do not show which are modes. For an entry in each row, pass "
+        f"modes and values, such as modes={kept[:LISTED]} with values={names[value]!r}. To count the rows, pass only "
         "modes. For a matrix, pass modes='matrix'"
     )
 
@@ -107,7 +102,7 @@ def _entries(table: Table, options: Options) -> tuple[COO, str]:
             raise ValueError(f"pass values to choose among the columns {named}")
         value = table.place(named[0]) if value is None and named else value
     for place in modes:
-        if (blank := np.isin(table.columns[place], np.array(MISSING, "T"))).any():
+        if (blank := is_missing(table.columns[place])).any():
             raise LineError(table.lines[blank.argmax()], f"column {table.names[place]!r} is a mode, but has no label")
     table.check_points([] if value is None else [value])
     values = np.ones(len(table.lines)) if value is None else table.numbers(value).astype(np.float64)
@@ -120,7 +115,7 @@ def _entries(table: Table, options: Options) -> tuple[COO, str]:
         coords = np.transpose([table.numbers(place) for place in modes])
         if len(options.shape or modes) != len(modes):
             raise ValueError(f"it has the modes {names}, but shape is given as {options.shape}")
-        tensor, how = from_indices(coords, summands(coords, values), options, table.lines.__getitem__)
+        tensor, how = from_indices(coords, summands(coords, values), options, table.lines)
     else:
         indices, labels = zip(*(_labels(table, place) for place in modes), strict=True)
         coords, how = np.transpose(indices), "labels"
@@ -159,7 +154,7 @@ def _matrix(table: Table, options: Options, head: Head) -> tuple[np.ndarray, str
         raise LineError(head.start, "this may be a row or the column names; if it is the names, list them in values")
     elif has_row_names and len(places) > 1:
         del places[0]
-    elif table.has_names and len(first) > _CHANCE and _counts_rows(first):
+    elif table.has_names and _counts_rows(first):
         raise ValueError(f"column {table.names[0]!r} may only number the rows; list the matrix's columns in values")
     table.check_points(places)
     matrix = np.stack([table.numbers(place) for place in places], axis=1, dtype=np.float64)

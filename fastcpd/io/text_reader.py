@@ -1,7 +1,8 @@
 """Read the tensor formats of text: FROSTT and SPLATT `.tns`, and those of Tensor Toolbox, pyttb and GenTen."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,11 +59,11 @@ def _shape(lines: Lines) -> tuple[int, ...]:
 def _values(lines: Lines, count: int) -> np.ndarray:
     """`count` numbers, with as many on each line as on the first."""
     width = len(fields(lines.peek())) or 1
-    rows = lines.rows(width, -(-count // width))
-    if len(rows) * width != count:
-        found = "the file ends after" if len(rows) * width < count else "there are"
-        raise LineError(lines.number, f"{found} {len(rows) * width} values, but the header promises {count}")
-    return np.concatenate([chunk["values"] for chunk in rows.chunks], axis=None)
+    chunks, _ = lines.rows(width, -(-count // width))
+    if (found := sum(map(len, chunks)) * width) != count:
+        problem = "the file ends after" if found < count else "there are"
+        raise LineError(lines.number, f"{problem} {found} values, but the header promises {count}")
+    return np.concatenate([chunk["values"] for chunk in chunks], axis=None)
 
 
 def _ktensor(lines: Lines) -> CPModel:
@@ -93,9 +94,7 @@ def _matrix(lines: Lines, order: Any) -> tuple[np.ndarray, str]:
     return values.reshape(shape, order=order), "column by column" if order == "F" else "row by row"
 
 
-def from_indices(
-    coords: np.ndarray, values: np.ndarray, options: Options, line_of: Callable[[int], int]
-) -> tuple[COO, str]:
+def from_indices(coords: np.ndarray, values: np.ndarray, options: Options, lines: Iterable[int]) -> tuple[COO, str]:
     """A tensor from indices as a file has them, and where they start. `coords` is overwritten."""
     shape, base = options.shape, int(coords.all()) if options.index_base is None else options.index_base
     longest = checks.LONGEST_MODE - 1 if coords.dtype.kind == "i" else _EXACT_IN_FLOAT
@@ -103,22 +102,22 @@ def from_indices(
     if row is not None:
         wanted = f"an index into shape {shape}" if shape else "an index"
         found = " ".join(f"{index:.17g}" if isinstance(index, float) else str(index) for index in coords[row].tolist())
-        raise LineError(line_of(row), f"{found} is not {wanted}, counting from {base}")
+        raise LineError(next(itertools.islice(lines, row, None)), f"{found} is not {wanted}, counting from {base}")
     coords -= base
     return COO(coords, values, shape), f"indices from {base}"
 
 
 def _entries(lines: Lines, order: int, count: int | None, options: Options) -> tuple[COO, str]:
     """`count` lines, or all that are left, each with `order` indices and a value."""
-    rows = lines.rows(order + 1, math.inf if count is None else count, indices=order)
-    if count is not None and len(rows) < count:
-        raise LineError(lines.number, f"the file ends after {len(rows)} entries, but the header promises {count}")
-    if not len(rows):
+    chunks, line_numbers = lines.rows(order + 1, math.inf if count is None else count, indices=order)
+    if (found := sum(map(len, chunks))) < (count or 0):
+        raise LineError(lines.number, f"the file ends after {found} entries, but the header promises {count}")
+    if not found:
         return COO([], [], options.shape), "no entries"
-    coords = np.concatenate([chunk["indices"].T for chunk in rows.chunks], axis=1).T
-    values = np.concatenate([chunk["values"] for chunk in rows.chunks], axis=None)
-    rows.chunks.clear()
-    return from_indices(coords, values, options, rows.line_of)
+    coords = np.concatenate([chunk["indices"].T for chunk in chunks], axis=1).T
+    values = np.concatenate([chunk["values"] for chunk in chunks], axis=None)
+    del chunks  # sorting needs the memory
+    return from_indices(coords, values, options, line_numbers)
 
 
 def read_frostt(lines: Lines, options: Options) -> tuple[COO, str]:

@@ -29,7 +29,7 @@ def read(tmp_path, monkeypatch):
     "text",
     [
         "i,j,value\n1,1,5\n2,3,7.5\n",
-        "i,j,value # trips\n1,1,5 # a, b\n2,3,7.5\n",
+        "i,j,value\n1,1,5 # a, b\n2,3,7.5\n",
         "i j value\n0 0 5\n1 2 7.5\n",
         "Count;row;col\r\n5;1;1\r\n7.5;2;3",
         '\ufeffSales, by day\n\n"i"\t"j"\t"x"\n# a comment\n1\t1\t5.000\n\t\t\n2.0\t3\t7.5 # another\n',
@@ -59,6 +59,7 @@ def test_names_that_leave_no_doubt(read, text):
         "i,j,obs,value\n1,1,1,5\n2,3,2,7.5\n",
         "i,record,j,value\n1,17,1,5\n2,31,3,7.5\n",
         "i,j,error,value\n1,1,0.1,5\n2,3,0.1,7.5\n",
+        "i,j,when,value\n1,1,1700000300,5\n2,3,1700000100,7.5\n",
         "i,j,count,value\n1,1,4,5\n2,3,4,7.5\n",
         'i,j,value,note\n1,1,5,"a, b\nand c"\n2,3,7.5,#2\n',
     ],
