@@ -62,7 +62,8 @@ def _read_text(text: TextIO, options: Options) -> tuple[Tensor, str]:
     head = Head.of(first_lines, options.modes if isinstance(options.modes, list) else [])
     is_spaced = head.separator == " " or (head.separator == "\t" and options.is_tns)
     has_words = head.has_names and any(map(is_text, head.rows[0]))
-    is_table = has_words or first_lines[head.start].startswith('"')  # R quotes the numbers of its rows
+    is_quoted = first_lines[head.start].startswith('"')  # as R writes the numbers of its rows
+    is_table = has_words or is_quoted or options.suffix in (".csv", ".tsv")
     if is_spaced and not is_table and (options.modes, options.values) == (None, None) and options.decimal != ",":
         return read_frostt(Lines(text, head.start), options)
     options.refuse("a table", "order")
@@ -108,7 +109,7 @@ def read_and_describe(path: Any, mapped: bool, **arguments: Any) -> tuple[Tensor
     """The result of `read_tensor`, which lists the `arguments`, and a line that says how the file was read."""
     checks.choice(mapped, "mapped", (True, False))
     suffix = Path(checked_path(path).name.lower().removesuffix(".gz")).suffix
-    options = _options(**arguments)._replace(is_tns=suffix in (".tns", ""))  # a pipe has no suffix
+    options = _options(**arguments)._replace(suffix=suffix)
     with opened(path) as (file, size):
         if starts_with(file, _GZIP_MAGIC):
             unzipped: Any = gzip.GzipFile(fileobj=file)

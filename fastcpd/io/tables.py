@@ -156,6 +156,8 @@ def _matrix(table: Table, options: Options, head: Head) -> tuple[np.ndarray, str
         del places[0]
     elif table.has_names and _counts_rows(first):
         raise ValueError(f"column {table.names[0]!r} may only number the rows; list the matrix's columns in values")
+    if words := [table.names[place] for place in places if all(map(is_text, table.columns[place]))]:
+        raise ValueError(f"column {words[0]!r} holds no numbers; list the matrix's columns in values")
     table.check_points(places)
     matrix = np.stack([table.numbers(place) for place in places], axis=1, dtype=np.float64)
     skipped = [repr(name) for place, name in enumerate(table.names) if place not in places]

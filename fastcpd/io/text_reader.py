@@ -18,7 +18,7 @@ _EXACT_IN_FLOAT = 2**53 - 1  # a larger index that was written as a float may ha
 
 
 class Options(NamedTuple):
-    """The checked arguments of `read_tensor`, and whether the file's name says that it is a `.tns` file."""
+    """The checked arguments of `read_tensor`, and the suffix of the file's name, without any .gz."""
 
     index_base: int | None = None
     shape: tuple[int, ...] | None = None
@@ -26,7 +26,11 @@ class Options(NamedTuple):
     values: list[str] | str | None = None
     order: Any = None
     decimal: str | None = None
-    is_tns: bool = False
+    suffix: str = ".txt"
+
+    @property
+    def is_tns(self) -> bool:
+        return self.suffix in (".tns", "")  # a pipe has no suffix
 
     def refuse(self, kind: str, *names: str) -> None:
         """Refuse those of the options `names` that were given, since they mean nothing for a file of this `kind`."""

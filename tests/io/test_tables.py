@@ -77,6 +77,7 @@ def test_a_column_that_is_no_mode(read, text):
         '"1" 4 1 5\n"2" 2 3 7\n',  # R's write.table, without column names
         "g1 g2 g3\n4 1 5\n2 3 7\n",
         "4,1,5\n2,3,7\n",
+        "4 1 5\n2 3 7\n",  # as the file is named .csv
         "4\t1\t5\n2\t3\t7\n",
         "gene,s1,s2,s3\nA,4,1,5\nB,2,3,7\n",
         ",0,1,2\n1,4,1,5\n0,2,3,7\n",
@@ -188,6 +189,7 @@ def test_points_between_thousands(read, header, separator):
         (",27,1\n9,8,1\n4,9,2\n5,1,1\n", {"modes": "matrix"}, "line 1: this may be a row or the column names"),
         ("A,1,2\nB,3,4\n", {"modes": "matrix"}, "line 1: this may be a row or the column names"),
         ("s,a\n1,5\n2,3\n3,8\n", {"modes": "matrix"}, "column 's' may only number the rows"),
+        ("a,g\n1,A\n2,B\n", {"modes": "matrix"}, "column 'g' holds no numbers; list the matrix's columns in values"),
         ("g,a\nA,1\nB,2\nTotal,3\n", {"modes": "matrix"}, "line 4: this row seems to total the others"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
