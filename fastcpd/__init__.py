@@ -6,7 +6,7 @@ from fastcpd.algebra.evaluation import predict, to_tensor
 from fastcpd.algebra.products import identity_tensor, khatri_rao, khatri_rao_except, kron, outer
 from fastcpd.algebra.unfolding import fold, unfold
 from fastcpd.analysis.consistency import core_consistency
-from fastcpd.analysis.datasets import to_xarray
+from fastcpd.analysis.export import to_xarray
 from fastcpd.analysis.matching import match
 from fastcpd.analysis.outliers import outliers
 from fastcpd.analysis.rank.scan import WeakEvidenceWarning, select_rank

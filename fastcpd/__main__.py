@@ -66,9 +66,8 @@ def _column_names(words: list[str] | None) -> list[str] | None:
 def _read_data(options: argparse.Namespace) -> tuple[np.ndarray | fc.COO, str]:
     """The tensor in the file, and how it was read."""
     modes = "matrix" if options.modes == ["matrix"] else _column_names(options.modes)
-    values = (
-        options.values[0] if modes != "matrix" and len(options.values or ()) == 1 else _column_names(options.values)
-    )
+    is_one = modes != "matrix" and len(options.values or ()) == 1
+    values = options.values[0] if is_one else _column_names(options.values)
     layout = {name: getattr(options, name) for name in ("index_base", "order", "decimal")}
     try:
         tensor, how = read_and_describe(options.file, True, shape=None, modes=modes, values=values, **layout)

@@ -9,17 +9,8 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.algebra import contractions, unfolding
-from fastcpd.compat.handover import (
-    LEAN,
-    Declined,
-    instead_of,
-    is_small,
-    mttkrp_factors,
-    require,
-    require_mode,
-    require_operands,
-    require_plain,
-)
+from fastcpd.compat import fallback
+from fastcpd.compat.fallback import LOW_OVERHEAD, instead_of, is_small, require, require_mode, require_plain
 from fastcpd.data.intake import complete_storage
 from fastcpd.extras import importing
 from fastcpd.runtime.blas import serial_blas
@@ -68,13 +59,13 @@ def accelerate(tensor: Any) -> Any:
         raise TypeError(f"tensor must be a pyttb.tensor or a pyttb.sptensor, not {type(tensor).__name__}")
     result = AcceleratedSptensor()
     result.subs, result.vals, result.shape = tensor.subs, tensor.vals, tensor.shape
-    with contextlib.suppress(Declined):  # an empty or complex tensor is left to pyttb
+    with contextlib.suppress(fallback.Declined):  # an empty or complex tensor is left to pyttb
         result._operand()
     return result
 
 
 def _mttkrp(self: Any, factors: Any, mode: Any) -> np.ndarray:
-    factors = mttkrp_factors(self.shape, factors, mode)
+    factors = fallback.mttkrp_factors(self.shape, factors, mode)
     return contractions.mttkrp(self._operand(*factors), factors, mode)
 
 
@@ -93,7 +84,7 @@ def _by_mode(self: Any, matrices: Any, dims: Any, exclude_dims: Any, transpose: 
     chosen = {mode: matrices[place] for mode, place in zip(modes.tolist(), places.tolist(), strict=True)}
     self._operand(*chosen.values())
     require(len(chosen) == len(modes) and all(matrix.ndim == 2 for matrix in chosen.values()))
-    require_operands(self.shape, chosen, transpose)
+    fallback.require_operands(self.shape, chosen, transpose)
     return chosen
 
 
@@ -116,7 +107,7 @@ class AcceleratedTensor(pyttb.tensor):
     def mttkrp(self, U: Any, n: int) -> np.ndarray | None:
         if is_small(self.data) or self.ndims < 2:
             return None
-        factors = mttkrp_factors(self.shape, get_mttkrp_factors(U, n, self.ndims), n)
+        factors = fallback.mttkrp_factors(self.shape, get_mttkrp_factors(U, n, self.ndims), n)
         rank = factors[0].shape[1]
         if rank == 1 and is_small(self.data, _IN_CACHE):
             return None
@@ -128,7 +119,7 @@ class AcceleratedTensor(pyttb.tensor):
 
     @instead_of(pyttb.tensor.norm)
     def norm(self) -> float | None:
-        if is_small(self.data, LEAN) or self.ndims < 2 or not np.can_cast(self.data.dtype, np.float64):
+        if is_small(self.data, LOW_OVERHEAD) or self.ndims < 2 or not np.can_cast(self.data.dtype, np.float64):
             return None
         data = as_tensor(self.data, 2)
         return math.sqrt(complete_storage(data, checks.working_dtype(data)).squared_norm)

@@ -72,7 +72,7 @@ class Assignment:
     Attributes
     ----------
     terms : ndarray
-        What kernels read.
+        Each column's constraints as a `TERM` record, which kernels read.
     groups : list
         For each factor, the (constraint, columns) that are not compiled, and so make their own updates.
     deferred : list
@@ -117,24 +117,22 @@ class Assignment:
     def _add_factor(self, stack: Sequence[Constraint], rows: int) -> list[Column]:
         mode = len(self.groups)
         placed = [(constraint, members) for constraint in stack if (members := constraint.members(self.rank))]
-        merged = functools.cache(lambda *own: _merged([placed[i][0] for i in own], rows, self.dtype, where))
+        merged: dict[tuple[int, ...], Column] = {}  # by the places of a column's constraints in the stack
         columns = []
         for r in range(self.rank):
-            own, where = [i for i, (_, members) in enumerate(placed) if r in members], f"column {r} of mode {mode}"
-            columns.append(merged(*own))
+            own = tuple(i for i, (_, members) in enumerate(placed) if r in members)
+            if own not in merged:
+                merged[own] = _merged([placed[i][0] for i in own], rows, self.dtype, f"column {r} of mode {mode}")
+            columns.append(merged[own])
             uncompiled = [placed[i][0] for i in own if not placed[i][0].compiled]
             self.kinds[r] += (columns[r], *(each if each.moves else r for each in uncompiled))
         groups = [each for i, each in enumerate(placed) if not each[0].compiled and each not in placed[:i]]
         for constraint, members in groups:
             constraint.check_mode(members, (rows, self.rank), placed, mode)
         self.groups.append(groups)
-        self._penalties.append(
-            [
-                (constraint, slice(None) if constraint.columns is None else members)
-                for constraint, members in [each for each in placed if each[0].compiled] + groups
-                if constraint.restrict(Column(), rows, self.dtype).penalised
-            ]
-        )
+        acting = [each for each in placed if each[0].compiled] + groups
+        penalties = [each for each in acting if each[0].restrict(Column(), rows, self.dtype).penalised]
+        self._penalties.append([(each, slice(None) if each.columns is None else own) for each, own in penalties])
         return columns
 
     def _defer_scales(self, table: list[list[Column]]) -> None:
@@ -175,10 +173,10 @@ class Assignment:
         return terms
 
 
-_remembered = functools.lru_cache(maxsize=32)(Assignment)
+_cached = functools.lru_cache(maxsize=32)(Assignment)
 
 
 def assign(stacks: Stacks, rows: tuple[int, ...], rank: int, dtype: np.dtype) -> Assignment:
     """An `Assignment`, which a loop of small fits shares. One that may hold a user's arrays or code is not kept."""
     plain = all(constraint.compiled for stack in stacks for constraint in stack)
-    return (_remembered if plain else Assignment)(stacks, rows, rank, dtype)
+    return (_cached if plain else Assignment)(stacks, rows, rank, dtype)

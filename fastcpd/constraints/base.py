@@ -27,8 +27,8 @@ class Column(NamedTuple):
     upper: float = math.inf
     l1: float = 0.0
     ridge: float = 0.0
-    form: int = terms.FREE
-    amount: float = 0.0
+    form: int = terms.FREE  # which proximal map it takes
+    amount: float = 0.0  # the parameter of that map
     penalised: bool = False
     pinned: bool = False  # its scale is set, as on a simplex
     known: bool = True  # False if only a prox in Python can tell what is feasible
@@ -87,7 +87,7 @@ class Constraint:
     prox: Any
     value: Any
 
-    role: ClassVar[str] = "own"  # its part in a joint proximal map
+    role: ClassVar[str] = "own"  # the name by which other constraints list it in `stacks_with`
     stacks_with: ClassVar[frozenset[str]] = frozenset()  # the roles that may share a column with it
     degree: ClassVar[int] = 0  # p, if g(s·a) = sᵖ g(a) for every s > 0; else 0
     project: Any = None  # if not compiled: a method from its columns, transposed, to feasible ones nearby

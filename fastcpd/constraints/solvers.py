@@ -78,6 +78,7 @@ def projection(constraints: Assignment, mode: int) -> Callable[[np.ndarray], np.
     Fixed columns are left as they are, and so are those that only a prox knows.
     """
     groups = [group for group in constraints.groups[mode] if group[0].project]
+    # The forms from TOP_K on are sets. Those before it are penalties, which a projection leaves out.
     if not groups and not any(form >= TOP_K or ball for *_, form, _, ball in constraints.terms[mode].tolist()):
         return None
     terms = constraints.compiled_terms(mode)

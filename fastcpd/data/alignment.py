@@ -48,13 +48,13 @@ class Alignment(NamedTuple):
         """In a Tucker mode that is left whole the core's slices move, so that the factor stays the identity."""
         if not isinstance(model, TuckerModel):
             return type(model)(model[0], self.factors(model.factors))
-        whole = [is_identity(model.factors[mode]) for mode in self.modes]
-        of_core, of_factors = (
-            [rows if w == side else slice(None) for rows, w in zip(self.rows, whole, strict=True)]
-            for side in (True, False)
-        )
-        core = np.ascontiguousarray(self._replace(rows=of_core)._array(model.core))
-        return TuckerModel(core, self._replace(rows=of_factors).factors(model.factors))
+        core, factors = model.core.transpose(self.modes), [model.factors[mode] for mode in self.modes]
+        for axis, rows in enumerate(self.rows):
+            if is_identity(factors[axis]):
+                core = core[(*[slice(None)] * axis, rows)]
+            else:
+                factors[axis] = factors[axis][rows]
+        return TuckerModel(np.ascontiguousarray(core), factors)
 
     def _array(self, array: Any) -> Any:
         """An array that broadcasts to the model's shape, in the data's order."""

@@ -20,9 +20,13 @@ _BOX, _LAZY_BOX = 1 << 17, 1 << 24  # cells copied at a time. Each box of a Dask
 _PROPORTIONAL = 1e-6  # how far weights may stray from a common pattern, which covers float32's rounding
 
 
+def _boxes(array: Any) -> Iterator[tuple[slice, ...]]:
+    return tiles(array.shape, box_steps(array.shape, _LAZY_BOX if hasattr(array, "numblocks") else _BOX))
+
+
 def _copied(array: Any, convert: Callable[[np.ndarray], np.ndarray], to_disk: bool) -> Any:
     """A read-only copy of `convert(array)`, made a box at a time. One that no disk here can hold stays lazy."""
-    lazy, dtype = hasattr(array, "numblocks"), convert(np.zeros(0, array.dtype)).dtype
+    dtype = convert(np.zeros(0, array.dtype)).dtype
     size = math.prod(array.shape) * dtype.itemsize
     to_disk = to_disk and size > _IN_MEMORY
     if to_disk and size > _DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free:
@@ -31,14 +35,13 @@ def _copied(array: Any, convert: Callable[[np.ndarray], np.ndarray], to_disk: bo
     def read(box: tuple[slice, ...]) -> np.ndarray:
         return convert(np.asarray(as_coo(array[box]) or array[box]))
 
-    boxes = tiles(array.shape, box_steps(array.shape, _LAZY_BOX if lazy else _BOX))
     if to_disk:
         with tempfile.TemporaryFile() as file:  # it has no name, and goes when the map does
-            file.writelines(read(box).tobytes() for box in boxes)
+            file.writelines(read(box).tobytes() for box in _boxes(array))
             file.flush()
             return np.asarray(np.memmap(file, dtype, "r", shape=array.shape))
     copy = np.empty(array.shape, dtype)
-    for box in boxes:
+    for box in _boxes(array):
         copy[box] = read(box)
     copy.setflags(write=False)
     return copy
@@ -84,8 +87,8 @@ class Mask:
             weights = _copied(_unrepeated(weights), _usable, to_disk)
             if not weights.all():
                 known = _copied(weights, lambda some: some != 0, to_disk) if known is None else known & (weights != 0)
-            boxes = tiles(weights.shape, box_steps(weights.shape, _LAZY_BOX if hasattr(weights, "numblocks") else _BOX))
-            weights = weights if any(((weights[box] != 0) & (weights[box] != 1)).any() for box in boxes) else None
+            if not any(((weights[box] != 0) & (weights[box] != 1)).any() for box in _boxes(weights)):
+                weights = None
         if cells is not None:
             cells = subset(cells, _usable(cells.values) != 1)
         return cls(stored, known, weights, cells)

@@ -11,7 +11,7 @@ from fastcpd.io.delimited import LISTED, SEPARATORS, VALUE_NAME, Head, Table, is
 from fastcpd.io.lines import LineError, is_number
 from fastcpd.io.text_reader import Options, from_indices
 from fastcpd.tensors.coo import COO, with_labels
-from fastcpd.tensors.frames import summands
+from fastcpd.tensors.frames import summable
 
 _INDEX_NAME = re.compile(r"[i-m]|(i|ind|idx|index|sub|mode|dim|axis)[ _]?\d+|col|column", re.IGNORECASE)
 # What pandas, R, Spark and databases call a column that only numbers the rows.
@@ -115,11 +115,11 @@ def _entries(table: Table, options: Options) -> tuple[COO, str]:
         coords = np.transpose([table.numbers(place) for place in modes])
         if len(options.shape or modes) != len(modes):
             raise ValueError(f"it has the modes {names}, but shape is given as {options.shape}")
-        tensor, how = from_indices(coords, summands(coords, values), options, table.lines)
+        tensor, how = from_indices(coords, summable(coords, values), options, table.lines)
     else:
         indices, labels = zip(*(_labels(table, place) for place in modes), strict=True)
         coords, how = np.transpose(indices), "labels"
-        tensor = with_labels(COO(coords, summands(coords, values)), dict(zip(names, labels, strict=True)))
+        tensor = with_labels(COO(coords, summable(coords, values)), dict(zip(names, labels, strict=True)))
     source = "rows counted" if value is None else f"values in {table.names[value]!r}"
     merged = f", {len(values)} rows summed into {tensor.nnz} cells" * (value is not None and tensor.nnz < len(values))
     return tensor, f"{how} in {', '.join(map(repr, names))}; {source}{merged}; absent cells are 0"

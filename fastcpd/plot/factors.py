@@ -17,6 +17,8 @@ from fastcpd.tensors.labels import is_blank, unnamed
 _MARKED = 30  # a line of up to this many points has a marker on each; more would run together
 _USUAL_ROWS = 20  # components drawn by default, which keeps the figure quick to draw and to read
 _MOST_ROWS = 500  # a taller figure takes too long, and too much memory, to draw
+_LINE_WIDTH, _BARS_WIDTH, _PANEL_HEIGHT, _BAR_HEIGHT = 2.8, 3.8, 1.5, 0.16  # inches; bars need room for their labels
+_MARGIN = 0.6  # inches, for titles and tick labels
 _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
@@ -126,8 +128,9 @@ def components(
     barred = {checks.mode(each, len(names), list(names), "a mode in bars") for each in asked}
     scales = [None if mode in barred else _as_scale(each) for mode, each in enumerate(labels)]
     counts = [min(len(each), top) if scale is None else 0 for each, scale in zip(labels, scales, strict=True)]
-    size = 0.8 + sum(3.8 if count else 2.8 for count in counts), 0.6 + len(chosen) * max(1.5, 0.5 + 0.16 * max(counts))
-    figure, panels = grid(len(chosen), len(factors), size)
+    width = _MARGIN + sum(_BARS_WIDTH if count else _LINE_WIDTH for count in counts)
+    height = _MARGIN + len(chosen) * max(_PANEL_HEIGHT, _MARGIN + _BAR_HEIGHT * max(counts))
+    figure, panels = grid(len(chosen), len(factors), (width, height))
     for column, name, each, scale, factor in zip(panels.T, names, labels, scales, factors, strict=True):
         _draw_mode(dict(zip(chosen, column, strict=True)), name, each, scale, factor, top)
     for axes, r in zip(panels[:, 0], chosen, strict=True):

@@ -30,7 +30,7 @@ def _numbers(column: Any) -> np.ndarray:
     return column.to_numpy(np.float32 if column.dtype == np.float32 else np.float64, na_value=np.nan)
 
 
-def summands(coords: np.ndarray, values: np.ndarray) -> np.ndarray:
+def summable(coords: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The rows' values, ready to be summed by cell: a NaN becomes 0 if another row of its cell has a value."""
     missing = np.isnan(values)
     if not missing.any():
@@ -55,4 +55,4 @@ def entries_of(frame: Any, modes: Any, values: Any) -> tuple[np.ndarray, np.ndar
     codes, labels = zip(*map(_factorized, columns), strict=True)
     numbers = np.ones(len(frame)) if values is None else _numbers(_column(frame, values))
     coords = np.transpose(codes)
-    return coords, summands(coords, numbers), dict(zip(names, map(np.array, labels), strict=True))
+    return coords, summable(coords, numbers), dict(zip(names, map(np.array, labels), strict=True))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import assert_close, draw_array, draw_factors, generators, peak_bytes, planted, shapes
 
 import fastcpd as fc
-from fastcpd.compat import handover
+from fastcpd.compat import fallback
 from fastcpd.compat.pyttb import accelerate
 
 X = planted((50, 60, 45), 4, noise=0.1)
@@ -52,7 +52,7 @@ def test_each_method(shape, kind, rank, rng):
         [draw_array(rng, (n, rng.integers(1, 12))) for n in shape],
     )
     matrices[mode] = None
-    with mock.patch.object(handover, "SMALLEST", 0):
+    with mock.patch.object(fallback, "SMALLEST", 0):
         for call in (
             lambda x: x.mttkrp(factors, mode),
             lambda x: x.mttkrp(model, mode),

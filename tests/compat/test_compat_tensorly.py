@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 
 import fastcpd as fc
 from fastcpd.algebra import contractions
-from fastcpd.compat import handover
+from fastcpd.compat import fallback
 from fastcpd.compat.tensorly import backend, enable, svd
 from fastcpd.kernels.dense.source import Source
 from fastcpd.runtime.jit import Kernel
@@ -47,7 +47,7 @@ def both(call):
 
 
 def any_size():
-    return mock.patch.object(handover, "SMALLEST", 0)
+    return mock.patch.object(fallback, "SMALLEST", 0)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def any_size():
 )
 def test_ten_sweeps_end_where_they_do_without_us(solver, options):
     options = {"rank": 4, "n_iter_max": 10, "random_state": 0} | options
-    with mock.patch.object(handover, "SMALLEST", 500):  # PARAFAC2 fits a small projected tensor
+    with mock.patch.object(fallback, "SMALLEST", 500):  # PARAFAC2 fits a small projected tensor
         ours, theirs, ran = both(lambda: getattr(decomposition, solver)(X, **options))
     assert ran
     for found, expected in zip([ours[0], *ours.factors], [theirs[0], *theirs.factors], strict=True):

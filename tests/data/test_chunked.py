@@ -311,13 +311,13 @@ def test_sparse_chunks_are_sorted_once_for_as_long_as_they_live():
 
 
 def test_tasks_get_their_own_rows_and_one_thread(monkeypatch):
-    seen, job = set(), chunked._mttkrp
+    seen, job = set(), chunked._apply
 
-    def spy(factors, part, mode, planned):
-        seen.add((threads.thread_count(), *(0 if rows is None else len(rows) for rows in factors)))
-        return job(factors, part, mode, planned)
+    def spy(*arguments):
+        seen.add((threads.thread_count(), *(0 if rows is None else len(rows) for rows in arguments[-2])))
+        return job(*arguments)
 
-    monkeypatch.setattr(chunked, "_mttkrp", spy)
+    monkeypatch.setattr(chunked, "_apply", spy)
     fc.mttkrp(in_chunks(X), [np.ones((length, 2)) for length in SHAPE], 1)
     assert seen == {(1, rows, 0, columns) for rows in (5, 1, 7) for columns in (2, 7)}
 

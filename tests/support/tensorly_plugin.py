@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import fastcpd as fc
-from fastcpd.compat import handover
+from fastcpd.compat import fallback
 from fastcpd.compat.tensorly import svd
 
-handover.SMALLEST = svd._SMALL = 0  # their tensors are tiny, and would never reach a kernel
+fallback.SMALLEST = svd._SMALL = 0  # their tensors are tiny, and would never reach a kernel
 
 
 @pytest.fixture(autouse=True)

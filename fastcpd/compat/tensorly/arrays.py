@@ -7,7 +7,7 @@ import numpy as np
 from tensorly.backend.numpy_backend import NumpyBackend
 
 from fastcpd import checks
-from fastcpd.compat.handover import LEAN, is_small
+from fastcpd.compat.fallback import LOW_OVERHEAD, is_small
 from fastcpd.compat.tensorly.svd import thin_svd
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.storage.dense import Dense
@@ -25,7 +25,7 @@ def _norm(tensor: Any, order: Any = 2, axis: Any = None) -> Any:
     if order == 2 and axis is None and type(tensor) in (np.ndarray, np.memmap) and tensor.dtype in _FLOATS:
         if tensor.size < _UNTHREADED:
             return np.sqrt(np.vdot(tensor, tensor))
-        if tensor.ndim > 1 and not is_small(tensor, LEAN):
+        if tensor.ndim > 1 and not is_small(tensor, LOW_OVERHEAD):
             return tensor.dtype.type(Dense(checks.real_array(tensor, "tensor"), tensor.dtype).squared_norm ** 0.5)
     return _NUMPY.norm(tensor, order, axis)
 

@@ -41,9 +41,8 @@ class ListedWeights:
         cells, shape = self.cells, tuple((stops - starts).tolist())
         for mode in np.argsort((stops - starts) / self.shape):  # the narrowest range first, which leaves fewest
             cells = cells and subset(cells, (starts[mode] <= cells.indices[mode]) & (cells.indices[mode] < stops[mode]))
-        return ListedWeights(
-            cells and from_sorted(list(map(np.subtract, cells.indices, starts)), cells.values, shape), shape
-        )
+        cells = cells and from_sorted(list(map(np.subtract, cells.indices, starts)), cells.values, shape)
+        return ListedWeights(cells, shape)
 
 
 def _with_layouts(block: Any, stored: bool) -> Any:
@@ -63,11 +62,11 @@ class Chunk:
     ----------
     origin : tuple of int
     data : Observations
-    lasts : bool
-        Whether it serves later tasks too. A dense copy never does, or the copies would add up to the tensor.
+    is_kept : bool
+        Whether it is cached for later tasks. A dense copy never is, or the copies would add up to the tensor.
     """
 
-    def __init__(self, reading: Reading, box: Box, arrays: Sequence[Any], may_last: bool = False) -> None:
+    def __init__(self, reading: Reading, box: Box, arrays: Sequence[Any], may_keep: bool = False) -> None:
         block, observed, weights, listed = arrays
         self._reading, self.origin = reading, tuple(cut.start for cut in box)
         lengths, shape = tuple(cut.stop - cut.start for cut in box), np.shape(block)
@@ -81,7 +80,7 @@ class Chunk:
             data = data if reading.weighted else data.replace(weights=None)
         self.data: Any = data if lengths == shape else data.with_unit_mode()
         in_place = data.is_sparse or (isinstance(block, np.ndarray) and np.may_share_memory(data.tensor, block))
-        self.lasts = may_last and in_place and reading.complete is not None
+        self.is_kept = may_keep and in_place and reading.complete is not None
         self._factors: list[Any] = [None] * len(box)
         self._built: dict[tuple[Any, int], Any] = {}
 
@@ -89,15 +88,15 @@ class Chunk:
     def storage(self) -> Storage:
         """Incomplete if any chunk is."""
         dtype, scale, complete = self._reading[:3]
-        stored = (
-            self.data.complete(dtype) if complete else self.data.replace(by_slice=complete is not None).storage(dtype)
-        )
+        by_slice = complete is not None
+        stored = self.data.complete(dtype) if complete else self.data.replace(by_slice=by_slice).storage(dtype)
         return stored if scale == 1 else stored.converted(dtype, scale)
 
     def own(self, factors: Sequence[np.ndarray | None]) -> list[np.ndarray]:
         """The rows that a task was sent, with a stand-in for None.
 
-        Plans know factors by identity, which does not survive a journey, so equal ones become the same object.
+        Plans know factors by identity, which is lost when they are sent to a worker, so
+        equal ones become the same object.
         """
         for mode, (new, old) in enumerate(zip(factors, self._factors, strict=True)):
             if new is not None and (old is None or new.dtype != old.dtype or not np.array_equal(new, old)):
@@ -113,22 +112,22 @@ class Chunk:
         return self._built[build, rank]
 
 
-class Memo:
-    """What the tasks on one block leave for each other. It is only a cache: a copy, or a spilled one, is empty."""
+class ChunkCache:
+    """The `Chunk`s of one block, kept between tasks. A copy, or one that Dask spills to disk, is empty."""
 
     def __init__(self) -> None:
         self._lock, self._block = threading.Lock(), None
         self._chunks: dict[tuple[Reading, int], Chunk] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Memo, ()
+        return ChunkCache, ()
 
     def run(self, job: Callable[[Chunk], Any], reading: Reading, box: Box, arrays: Sequence[Any]) -> Any:
         """`job` on the chunk. A task that was abandoned may still be at work on it."""
         with self._lock:
             if arrays[0] is not self._block:
                 self._block, self._chunks = arrays[0], {}
-            chunk = self._chunks.get((reading, len(box))) or Chunk(reading, box, arrays, may_last=True)
-            if chunk.lasts:
+            chunk = self._chunks.get((reading, len(box))) or Chunk(reading, box, arrays, may_keep=True)
+            if chunk.is_kept:
                 self._chunks[reading, len(box)] = chunk
             return job(chunk)

@@ -16,7 +16,7 @@ from dask.core import istask
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 
-from fastcpd.data.chunked.chunk import Box, Chunk, Memo, Reading
+from fastcpd.data.chunked.chunk import Box, Chunk, ChunkCache, Reading
 from fastcpd.data.chunked.grid import Blocks, Cuts, Job, Place, cuts_at, length, share_of
 from fastcpd.extras import importing
 from fastcpd.runtime.threads import serial_kernels
@@ -28,17 +28,17 @@ with importing("dask", "2025.1", "Work on a Dask array"):
 _FAN_IN = 16  # terms that one task adds; each level of the tree costs a round trip
 
 
-def _run(job: Job, reading: Reading, box: Box, memo: Memo | None, *arrays: Any) -> Any:
+def _run(job: Job, reading: Reading, box: Box, cache: ChunkCache | None, *arrays: Any) -> Any:
     with serial_kernels():
-        return memo.run(job, reading, box, arrays) if memo else job(Chunk(reading, box, arrays))
+        return cache.run(job, reading, box, arrays) if cache else job(Chunk(reading, box, arrays))
 
 
 def _add(*terms: Any) -> Any:
     return functools.reduce(operator.add, terms)
 
 
-def _new_memo(_block: Any) -> Memo:
-    return Memo()
+def _new_cache(_block: Any) -> ChunkCache:
+    return ChunkCache()
 
 
 def _beside(_block: Any, value: Any) -> Any:
@@ -66,7 +66,7 @@ def _rechunked(array: da.Array, cuts: Cuts) -> da.Array:
 
 
 class DaskBlocks(Blocks):
-    """Each persisted chunk gets a cache, its `Memo`. Lazy chunks are computed for each sum, and dropped."""
+    """Each persisted chunk gets a `ChunkCache`. Lazy chunks are computed for each sum, and dropped."""
 
     has_workers = True
 
@@ -76,8 +76,8 @@ class DaskBlocks(Blocks):
         self._get = get_scheduler(collections=[tensor])
         self._persisted = _is_persisted(tensor)
         self._tensor = self._prepared(tensor)
-        memos = self._tensor.map_blocks(_new_memo, name=_name("memo"), meta=tensor._meta) if self._persisted else None
-        self._operands = [memos if memos is None else memos.persist(), self._tensor, *map(self._aligned, masks)]
+        caches = self._tensor.map_blocks(_new_cache, name=_name("cache"), meta=tensor._meta)
+        self._operands = [caches.persist() if self._persisted else None, self._tensor, *map(self._aligned, masks)]
         graphs = (array.__dask_graph__() for array in self._operands if array is not None)
         self._graph = {key: task for graph in graphs for key, task in graph.items()}
 
@@ -136,10 +136,5 @@ class DaskBlocks(Blocks):
             key = name, *map(list.index, kept, place)
             graph[key] = self._task(key, functools.partial(_as_block, job_at(place)), reading, place)
         chunks = tuple(tuple(filter(None, sizes)) for sizes in self._tensor.chunks)
-        return da.Array(
-            graph,
-            name,
-            chunks,
-            dtype=reading.dtype,
-            meta=self._tensor._meta if self.are_sparse(False) and not reading.stored else np.empty(0),
-        )
+        meta = self._tensor._meta if self.are_sparse(False) and not reading.stored else np.empty(0)
+        return da.Array(graph, name, chunks, dtype=reading.dtype, meta=meta)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.data.chunked.chunk import Box, Chunk, Memo, Reading
+from fastcpd.data.chunked.chunk import Box, Chunk, ChunkCache, Reading
 from fastcpd.output import inverse, write_result
 from fastcpd.tensors.boxes import box_steps, ranges
 from fastcpd.tensors.coo import has_sparse_chunks
@@ -131,7 +131,7 @@ class MappedBlocks(Blocks):
         readable = tensor.dtype == self.dtype and tensor.flags.aligned and not np.ma.isMaskedArray(tensor)
         whole = tensor.size if checks.stays_cached(tensor.nbytes) else _STREAMED_BLOCK
         self.cuts = cuts or self._cuts(whole if readable and all(mask is None for mask in masks) else None)
-        self._memo = Memo() if len(self.places()) == 1 else None
+        self._cache = ChunkCache() if len(self.places()) == 1 else None
 
     def _cuts(self, size: int | None) -> Cuts:
         size = size or min(max(self.array.size // _LEAST_BLOCKS, SMALLEST_BLOCK), _COPIED_BLOCK)
@@ -149,8 +149,8 @@ class MappedBlocks(Blocks):
 
     def _run(self, reading: Reading, job: Job, place: Place) -> Any:
         box = self.box(place)
-        if self._memo:
-            return self._memo.run(job, reading, box, [self.array, *self.masks])
+        if self._cache:
+            return self._cache.run(job, reading, box, [self.array, *self.masks])
         return job(Chunk(reading, box, [share_of(array, box) for array in (self.array, *self.masks)]))
 
     def sums(self, reading: Reading, job_at: Callable[[Place], Job], groups: dict[Place, Hashable]) -> dict[Any, Any]:

@@ -1,6 +1,6 @@
 """Data whose parts are the chunks of a Dask array, or the blocks of a mapped file."""
 
-import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.data.chunked.chunk import Chunk, ListedWeights, Reading
-from fastcpd.data.chunked.storage import Chunked, jobs_with_rows
+from fastcpd.data.chunked.storage import Chunked
 from fastcpd.data.observations import Observations, check_broadcasts, per_cell, refuse_faint_weights
 from fastcpd.storage.base import Factors, Found, Origin, Storage
 from fastcpd.tensors.coo import COO, has_sparse_chunks, unlabelled
+
+_DATA = operator.attrgetter("data")
 
 
 def is_dask(value: Any) -> bool:
@@ -47,10 +49,6 @@ def _survey(chunk: Chunk) -> tuple[bool, float, float]:
     return chunk.storage.complete, chunk.storage.squared_norm, 0.0 if weights is None else weights.max(initial=0)
 
 
-def _with_rows(function: Callable[..., Any], rows: Factors, chunk: Chunk) -> Any:
-    return function(chunk.data, chunk.own(rows))
-
-
 class ChunkedData(Observations):
     """Its `tensor` is `Blocks`, which holds the masks. Each chunk checks and applies its own share of them.
 
@@ -65,14 +63,11 @@ class ChunkedData(Observations):
         if observed is None and weights is None:
             return self
         *old, cells = self.tensor.masks
-        new = (
-            lazily_checked(observed, "observed", self.tensor.array),
-            lazily_checked(weights, "entry_weights", self.tensor.array),
-        )
+        array = self.tensor.array
+        new = lazily_checked(observed, "observed", array), lazily_checked(weights, "entry_weights", array)
         both = [b if a is None else a if b is None else a * b for a, b in zip(old, new, strict=True)]
-        return self.replace(
-            tensor=self.tensor.with_masks([*both, cells]), weights=self.weights or both[1] is not None or None
-        )
+        weighted = self.weights or both[1] is not None
+        return self.replace(tensor=self.tensor.with_masks([*both, cells]), weights=weighted or None)
 
     def reweighted(self, cells: COO) -> Observations:
         masks = [*self.tensor.masks[:2], ListedWeights(cells)]
@@ -101,9 +96,8 @@ class ChunkedData(Observations):
         return self._chunks().each(lambda chunk: function(chunk.data, chunk.origin))
 
     def sum_parts(self, function: Callable[[Any, Factors], Any], factors: Factors) -> Any:
-        return self._chunks().total(functools.partial(_with_rows, function), factors)
+        return self._chunks().total(function, factors, _DATA)
 
     def join_parts(self, function: Callable[..., Any], factors: Factors, out: Any) -> Any:
         chunks = self._chunks()
-        job_at = jobs_with_rows(chunks.blocks, functools.partial(_with_rows, function), factors)
-        return chunks.blocks.assembled(chunks.reading, job_at, out)
+        return chunks.blocks.assembled(chunks.reading, chunks.jobs(function, factors, part=_DATA), out)

@@ -21,6 +21,7 @@ Factors = Sequence[Any]  # None for a factor that is not read
 
 _RANGE_BYTES = 64 << 20  # for the row Gram matrices of one graph: few graphs, yet little memory in the caller
 _SERIAL_WORK = 10**7  # rows · rank² below which one thread updates a factor in milliseconds
+_STORAGE = operator.attrgetter("storage")
 
 
 def _rank(factors: Factors) -> int:
@@ -31,13 +32,16 @@ def _plan(part: Storage, rank: int) -> Plan:
     return part.plan(rank)
 
 
-def _mttkrp(factors: Factors, chunk: Chunk, mode: int, planned: bool) -> np.ndarray:
-    source = chunk.built(_plan, _rank(factors)) if planned and chunk.lasts else chunk.storage
-    return source.mttkrp(chunk.own(factors), mode)
+def _plan_if_kept(rank: int, chunk: Chunk) -> Plan | Storage:
+    return chunk.built(_plan, rank) if chunk.is_kept else chunk.storage
 
 
-def _call_method(factors: Factors, chunk: Chunk, method: str, arguments: tuple[Any, ...] = ()) -> Any:
-    return getattr(chunk.storage, method)(chunk.own(factors), *arguments)
+def _call_method(name: str, part: Any, *arguments: Any) -> Any:
+    return getattr(part, name)(*arguments)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return functools.partial(_call_method, name)
 
 
 def _row_grams(part: Storage, rank: int) -> Any:
@@ -61,13 +65,12 @@ def _without(factors: Factors, mode: int) -> Factors:
     return [None if other == mode else factor for other, factor in enumerate(factors)]
 
 
-def jobs_with_rows(blocks: Blocks, job: Callable[..., Any], factors: Factors, **options: Any) -> Callable[[Place], Job]:
-    """A map from a place to `job(rows, chunk, **options)`, where `rows` are that chunk's rows of each factor."""
-    rows = [
-        [factor if factor is None else factor[cut] for cut in cuts]
-        for factor, cuts in zip(factors, blocks.cuts, strict=True)
-    ]
-    return lambda place: functools.partial(job, list(map(list.__getitem__, rows, place)), **options)
+def _apply(function: Callable[..., Any], part: Job, arguments: tuple[Any, ...], rows: Factors, chunk: Chunk) -> Any:
+    return function(part(chunk), chunk.own(rows), *arguments)
+
+
+def _joined(function: Callable[..., Ranges], *arguments: Any) -> np.ndarray:
+    return np.concatenate([sums for _, sums in function(*arguments)], dtype=np.float64)
 
 
 class Chunked(Storage):
@@ -85,9 +88,18 @@ class Chunked(Storage):
         """What `job` returns for each chunk."""
         return self._sum(lambda _: functools.partial(_listed, job), self._places)
 
-    def total(self, job: Callable[..., Any], factors: Factors, **options: Any) -> Any:
-        """The sum of `job(rows, chunk, **options)` over the chunks."""
-        return self._sum(jobs_with_rows(self.blocks, job, factors, **options), self._places)
+    def jobs(
+        self, function: Callable[..., Any], factors: Factors, *arguments: Any, part: Job = _STORAGE
+    ) -> Callable[[Place], Job]:
+        """For each place, the job `function(part(chunk), the chunk's rows of each factor, *arguments)`."""
+        pairs = zip(factors, self.blocks.cuts, strict=True)
+        rows = [[None if factor is None else factor[cut] for cut in cuts] for factor, cuts in pairs]
+        job = functools.partial(_apply, function, part, arguments)
+        return lambda place: functools.partial(job, list(map(list.__getitem__, rows, place)))
+
+    def total(self, function: Callable[..., Any], factors: Factors, part: Job = _STORAGE) -> Any:
+        """The sum of those `jobs` over the chunks."""
+        return self._sum(self.jobs(function, factors, part=part), self._places)
 
     def _sum(self, job_at: Callable[[Place], Job], places: Sequence[Place]) -> Any:
         return self.blocks.sums(self.reading, job_at, dict.fromkeys(places))[None]
@@ -97,9 +109,9 @@ class Chunked(Storage):
         sums = self.blocks.sums(self.reading, job_at, {place: place[mode] for place in places or self._places})
         return np.concatenate([sums[cut] for cut in sorted(sums)])
 
-    def in_ranges(self, job: Callable[..., Any], factors: Factors, mode: int) -> Ranges:
+    def in_ranges(self, function: Callable[..., Ranges], factors: Factors, mode: int, part: Job) -> Ranges:
         """Each row's packed symmetric matrix, summed over chunks, in row ranges of about `_RANGE_BYTES`."""
-        job_at, cuts = jobs_with_rows(self.blocks, job, factors, mode=mode), self.blocks.cuts[mode]
+        job_at, cuts = self.jobs(functools.partial(_joined, function), factors, mode, part=part), self.blocks.cuts[mode]
         step = max(1, _RANGE_BYTES // (8 * packed_size(_rank(factors)) * max(map(length, cuts))))
         ordered = sorted(self._places, key=lambda place: place[mode] // step)
         for number, places in itertools.groupby(ordered, lambda place: place[mode] // step):
@@ -129,20 +141,19 @@ class Chunked(Storage):
         return serial_kernels() if small else contextlib.nullcontext()
 
     def mttkrp(self, factors: Factors, mode: int, planned: bool = False) -> np.ndarray:
-        job_at = jobs_with_rows(self.blocks, _mttkrp, _without(factors, mode), mode=mode, planned=planned)
-        return self._by_rows(job_at, mode)
+        part = functools.partial(_plan_if_kept, _rank(factors)) if planned else _STORAGE
+        return self._by_rows(self.jobs(_method("mttkrp"), _without(factors, mode), mode, part=part), mode)
 
     @functools.cached_property
     def squared_norm(self) -> float:
         return sum(self.each(lambda chunk: chunk.storage.squared_norm))
 
     def squared_residual(self, factors: Factors) -> float:
-        return self.total(_call_method, factors, method="squared_residual")
+        return self.total(_method("squared_residual"), factors)
 
     def slice_residuals(self, factors: Factors, mode: int) -> np.ndarray:
         small = self.in_small_chunks()  # each is read in C order, whatever the file's
-        job_at = jobs_with_rows(small.blocks, _call_method, factors, method="slice_residuals", arguments=(mode,))
-        return small._by_rows(job_at, mode)
+        return small._by_rows(small.jobs(_method("slice_residuals"), factors, mode), mode)
 
     def fibre_gram(self, mode: int) -> Callable[[np.ndarray | None], np.ndarray]:
         blocks, rounds = self.blocks.with_whole_fibres(mode)
@@ -158,7 +169,7 @@ class Chunked(Storage):
         # For an uncompressed mode, rows of the identity put each chunk's result at its offset.
         pairs = zip(self.shape, bases, strict=True)
         whole = [np.eye(n, dtype=self.dtype) if basis is None else basis for n, basis in pairs]
-        return self.total(lambda rows, chunk: chunk.storage.projected(rows), whole)
+        return self.total(_method("projected"), whole)
 
     @property
     def unweighted(self) -> "Chunked":
@@ -171,10 +182,7 @@ class Chunked(Storage):
     def exposure(self, factors: Factors, mode: int) -> np.ndarray:
         if self.complete:
             return super().exposure(factors, mode)
-        job_at = jobs_with_rows(
-            self.blocks, _call_method, _without(factors, mode), method="exposure", arguments=(mode,)
-        )
-        return self._by_rows(job_at, mode)
+        return self._by_rows(self.jobs(_method("exposure"), _without(factors, mode), mode), mode)
 
     def row_grams(self, grams: FactorGrams) -> RowGrams | None:
         return None if self.complete else functools.partial(_ChunkParts(self, _row_grams, grams.rank).by_rows, _packed)
@@ -199,15 +207,7 @@ class _ChunkParts(Parts):
         return self._tensor.each(lambda chunk: function(own(chunk)))
 
     def total(self, function: Callable[[Any, Factors], Any], factors: Factors) -> Any:
-        return self._tensor.total(functools.partial(_of_object, function, self._object), factors)
+        return self._tensor.total(function, factors, self._object)
 
     def by_rows(self, function: Callable[[Any, Factors, int], Ranges], factors: Factors, mode: int) -> Ranges:
-        return self._tensor.in_ranges(functools.partial(_rows_of_object, function, self._object), factors, mode)
-
-
-def _of_object(function: Callable[..., Any], own: Job, factors: Factors, chunk: Chunk) -> Any:
-    return function(own(chunk), chunk.own(factors))
-
-
-def _rows_of_object(function: Callable[..., Ranges], own: Job, factors: Factors, chunk: Chunk, mode: int) -> np.ndarray:
-    return np.concatenate([sums for _, sums in function(own(chunk), chunk.own(factors), mode)], dtype=np.float64)
+        return self._tensor.in_ranges(function, factors, mode, self._object)

@@ -9,7 +9,7 @@ import numpy as np
 from fastcpd import checks
 
 SMALLEST = 1 << 15  # elements below which calling a kernel costs more than it saves
-LEAN = 4  # the libraries' mode products and norms have less overhead, so these need that many times `SMALLEST`
+LOW_OVERHEAD = 4  # times `SMALLEST`, for mode products and norms, which the libraries start more quickly
 
 
 class Declined(Exception):
