@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcpd.devices.arrays import DeviceArray, adopted, is_foreign
 from fastcpd.kernels.entries import all_within
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -29,6 +30,11 @@ def loaded(value: Any, name: str) -> np.ndarray:
         return value
     if any(kind.__module__ == "pyttb.tensor" for kind in type(value).__mro__):
         return value.data
+    if is_foreign(value):
+        value = adopted(value, name)
+    if type(value) is DeviceArray:
+        kind = "sparse tensor" if value.is_sparse else "array"
+        raise TypeError(f"{name} must be a dense array in host memory for this call, but is a {kind} on {value.device}")
     if hasattr(value, "nnz"):
         raise TypeError(f"{name} must be a dense array, not {type(value).__name__}")
     if getattr(value, "chunks", None):  # Dask, Zarr or HDF5, about to be read whole
@@ -106,6 +112,26 @@ def real_array(
     return array.astype(dtype)
 
 
+def where_it_lies(value: Any, name: str) -> Any:
+    """An array of another library as a NumPy view or, if it is on a device, as a `DeviceArray`. All else as it is."""
+    return adopted(value, name) if is_foreign(value) else value
+
+
+def number_array(value: Any, name: str, ndim: int | None = None, min_ndim: int = 0) -> Any:
+    """`real_array`, or a `DeviceArray` for one that is complex or on a device."""
+    if is_ready(value) and (value.ndim == ndim or (ndim is None and value.ndim >= min_ndim)):
+        return value
+    if type(array := where_it_lies(value, name)) is not DeviceArray:
+        array = any_array(array, name)
+        if array.dtype.kind != "c":
+            return real_array(array if array.ndim else value, name, ndim, min_ndim)
+        array = DeviceArray.of(array.astype(result_dtype(array), copy=False))
+    dimensions(array.shape, name, ndim, min_ndim)
+    if not array.size:
+        raise ValueError(f"{name} is empty: it has shape {array.shape}")
+    return array
+
+
 def sequence(values: Any, name: str, of: str) -> Iterable[Any]:
     """Refuse what has no items, and text and dicts, whose items are not what was meant."""
     if type(values) not in (list, tuple) and (not np.iterable(values) or isinstance(values, str | bytes | Mapping)):
@@ -133,10 +159,10 @@ def array_list(values: Any, name: str) -> list[Any]:
     return items
 
 
-def real_arrays(values: Any, name: str, ndim: int, skip: int | None = None) -> list[np.ndarray]:
+def arrays(values: Any, name: str, ndim: int, skip: int | None = None, check: Any = number_array) -> list[Any]:
     """Each of `values` but number `skip`, checked."""
     return [
-        item if is_ready(item) and item.ndim == ndim else real_array(item, f"{name}[{i}]", ndim)
+        item if is_ready(item) and item.ndim == ndim else check(item, f"{name}[{i}]", ndim)
         for i, item in enumerate(array_list(values, name))
         if i != skip
     ]
@@ -152,9 +178,9 @@ def shared_rank(matrices: Sequence[np.ndarray], name: str) -> int:
     return rank
 
 
-def weight_vector(weights: Any, rank: int, name: str = "weights") -> np.ndarray:
-    """One weight for each component."""
-    vector = real_array(weights, name, 1)
+def weight_vector(weights: Any, rank: int, name: str = "weights") -> Any:
+    """One weight for each component, as `number_array` gives them."""
+    vector = number_array(weights, name, 1)
     if len(vector) != rank:
         raise ValueError(f"{name} has {len(vector)} entries, but the factors have {rank} columns")
     return vector
@@ -166,6 +192,13 @@ def working_dtype(*arrays: Any) -> np.dtype:
         if array.dtype != FLOAT32:
             return FLOAT64
     return FLOAT32
+
+
+def result_dtype(*arrays: Any) -> np.dtype:
+    """The same for arrays that may be complex."""
+    single = all(array.dtype in (FLOAT32, np.complex64) for array in arrays)
+    is_complex = any(array.dtype.kind == "c" for array in arrays)
+    return np.result_type(FLOAT32 if single else FLOAT64, np.complex64 if is_complex else FLOAT32)
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:

@@ -1,5 +1,6 @@
 """CP and Tucker models."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fastcpd import checks
+from fastcpd.devices.arrays import fetched
 from fastcpd.kernels.entries import entries
 
 _GATHERED = 1 << 18  # entries of a core that are gathered at a time
@@ -103,12 +105,16 @@ def _is_ready(model: Any) -> bool:
     return all(checks.is_ready(factor) and factor.dtype is dtype and factor.shape[1:] == row for factor in factors)
 
 
-def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
-    """Check a (weights, factors) or (core, factors) pair, and give its arrays one float dtype."""
+def as_model(model: Any, name: str = "model", may_be_complex: bool = False) -> CPModel | TuckerModel:
+    """Check a (weights, factors) or (core, factors) pair, and give its arrays one dtype, on the host."""
+
+    def checked(value: Any, name: str, ndim: int | None = None) -> np.ndarray:
+        return fetched((checks.number_array if may_be_complex else checks.real_array)(fetched(value), name, ndim))
+
     if _is_ready(model):
         return CPModel(model[0], list(map(np.ascontiguousarray, model[1])))
     if is_fit(model):
-        return as_model(model.model, name)
+        return as_model(model.model, name, may_be_complex)
     if hasattr(model, "factor_matrices"):  # pyttb
         model = model.weights if hasattr(model, "weights") else model.core.double(), model.factor_matrices
     is_sequence = isinstance(model, tuple) or (isinstance(model, Iterable) and not isinstance(model, str | np.ndarray))
@@ -117,16 +123,16 @@ def as_model(model: Any, name: str = "model") -> CPModel | TuckerModel:
         raise TypeError(
             f"{name} must be a pair (weights, factors) or (core, factors), or a fit; got {type(model).__name__}"
         )
-    factors = checks.real_arrays(pair[1], f"{name}.factors", 2)
+    factors = checks.arrays(pair[1], f"{name}.factors", 2, check=checked)
     if len(factors) < 2:
         raise ValueError(f"{name} must have at least 2 factors, but has {len(factors)}")
     columns = tuple([factor.shape[1] for factor in factors])
-    first = np.ones(columns[0], checks.FLOAT32) if pair[0] is None else checks.real_array(pair[0], f"{name}[0]")
+    first = np.ones(columns[0], checks.FLOAT32) if pair[0] is None else checked(pair[0], f"{name}[0]")
     if first.ndim <= 1:
         checks.weight_vector(first, checks.shared_rank(factors, f"{name}.factors"), f"{name}.weights")
     elif first.shape != columns:
         raise ValueError(f"{name}.core has shape {first.shape}, but its factors have {columns} columns")
-    dtype = checks.working_dtype(first, *factors)
+    dtype = checks.result_dtype(first, *factors)
     kind = CPModel if first.ndim == 1 else TuckerModel
     converted = [
         identity(len(f), dtype) if kind is TuckerModel and is_identity(f) else np.ascontiguousarray(f, dtype)
@@ -153,6 +159,13 @@ def model_at(model: Model, coords: np.ndarray, out: np.ndarray) -> np.ndarray:
     core = model[0]
     factors: list[Any] = [None if model[0].ndim > 1 and is_identity(each) else each for each in model[1]]
     whole = [mode for mode, factor in enumerate(factors) if factor is None]
+    if core.dtype.kind == "c" and core.ndim == 1:  # the kernel is for real numbers
+        for start in range(0, len(out), step := 1 + _GATHERED // len(core)):
+            some = slice(start, start + step)
+            out[some] = math.prod(factor[rows] for factor, rows in zip(factors, coords[some].T, strict=True)) @ core
+        return out
+    if core.dtype.kind == "c":
+        return model_at(CPModel(np.ones((parts := summands(model))[0].shape[1], core.dtype), parts), coords, out)
     if not whole:
         entries(core, factors, coords, out)
         return out

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcpd import checks
-from fastcpd.algebra import sparse
+from fastcpd.algebra import device, sparse
 from fastcpd.data.alignment import aligned_model
 from fastcpd.data.chunked.grid import Blocks
 from fastcpd.data.intake import as_blocks, complete_storage
+from fastcpd.devices.arrays import fetched
 from fastcpd.kernels.dense.permute import contiguous, copy_into
 from fastcpd.models import CPModel, TuckerModel, as_model, is_identity, is_model, is_pair
 from fastcpd.output import write_result
@@ -20,9 +21,9 @@ from fastcpd.tensors.coo import COO, as_tensor
 from fastcpd.tensors.labels import along_mode, labels_of
 
 
-def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> np.ndarray:
+def _operand(value: Any, name: str, tensor: np.ndarray | COO, mode: int, transpose: bool = False) -> Any:
     """`value`, checked to be a vector of length Iₙ or a J x Iₙ matrix, after any transpose."""
-    matrix = checks.real_array(value, name)
+    matrix = checks.number_array(value, name)
     if matrix.ndim not in (1, 2):
         raise ValueError(f"{name} must be a matrix or a vector, but has shape {matrix.shape}")
     operand = matrix.T if transpose else matrix
@@ -47,6 +48,7 @@ def _multiply(tensor: np.ndarray | COO, mode: int, operand: np.ndarray, dtype: n
     return write_result(out, shape, dtype, inputs, lambda result: dense.mode_product(matrix, mode, result), axes)
 
 
+@device.answers_in_kind
 def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | None = None) -> Any:
     """The n-mode product Y, with Y₍ₙ₎ = `matrix` · X₍ₙ₎.
 
@@ -71,12 +73,15 @@ def mode_dot(tensor: Any, matrix: ArrayLike, mode: int, *, out: np.ndarray | Non
     >>> fc.mode_dot(np.ones((2, 3, 4)), np.ones(3), 1).shape
     (2, 4)
     """
-    array = as_tensor(tensor, 1)
+    array = as_tensor(tensor, 1, check=checks.number_array)
     mode = checks.index(mode, array.ndim)
     operand = _operand(along_mode(matrix, tensor, mode, "matrix", True), "matrix", array, mode)
+    if device.needed(array, operand):
+        return device.multiply_all(array, {mode: operand}, out)
     return _multiply(array, mode, operand, checks.working_dtype(array, operand), out)
 
 
+@device.answers_in_kind
 def multi_mode_dot(
     tensor: Any,
     matrices: Sequence[ArrayLike],
@@ -109,7 +114,7 @@ def multi_mode_dot(
     >>> fc.multi_mode_dot(np.ones((2, 3, 4)), [np.ones(2), np.ones((5, 4))], modes=[0, 2]).shape
     (3, 5)
     """
-    array = as_tensor(tensor, 1)
+    array = as_tensor(tensor, 1, check=checks.number_array)
     items = checks.array_list(matrices, "matrices")
     checks.choice(transpose, "transpose", (True, False))
     given = range(array.ndim) if modes is None else checks.sequence(modes, "modes", "integers")
@@ -127,6 +132,8 @@ def multi_mode_dot(
 
 def multiply_all(array: np.ndarray | COO, operands: dict[int, np.ndarray], out: Any) -> Any:
     """`multi_mode_dot` without the checks. `operands` maps each mode to its matrix or vector."""
+    if device.needed(array, *operands.values()):
+        return device.multiply_all(array, operands, out)
     dtype = checks.working_dtype(array, *operands.values())
     changes = {mode: (operand.shape[-1], operand.size // operand.shape[-1]) for mode, operand in operands.items()}
     lengths = [changes[mode][1] if mode in changes else length for mode, length in enumerate(array.shape)]
@@ -142,7 +149,9 @@ def multiply_all(array: np.ndarray | COO, operands: dict[int, np.ndarray], out: 
 
 
 def _tensor_or_model(tensor: Any) -> CPModel | TuckerModel | np.ndarray | COO | Blocks:
-    return as_model(tensor, "tensor") if is_model(tensor) else as_blocks(tensor) or as_tensor(tensor, 2)
+    if is_model(tensor):
+        return as_model(tensor, "tensor", may_be_complex=True)
+    return as_blocks(tensor) or as_tensor(tensor, 2, check=checks.number_array)
 
 
 def _model_mttkrp(model: CPModel | TuckerModel, factors: list[np.ndarray], mode: int) -> np.ndarray:
@@ -161,6 +170,7 @@ def _model_mttkrp(model: CPModel | TuckerModel, factors: list[np.ndarray], mode:
     return product if is_identity(own) else own @ product
 
 
+@device.answers_in_kind
 def mttkrp(
     tensor: Any,
     factors: Any,
@@ -200,25 +210,32 @@ def mttkrp(
     mode = checks.index(mode, len(shape))
     own_weights = None
     if is_pair(factors) or is_model(factors):
-        model = aligned_model(factors, labels_of(tensor), "factors")
+        model = aligned_model(factors, labels_of(tensor), "factors", may_be_complex=True)
         own_weights, factors = model.weights if isinstance(model, CPModel) else None, model.factors
     items = checks.array_list(factors, "factors")
     if len(items) != len(shape):
         raise ValueError(f"factors has {len(items)} entries, but tensor has {len(shape)} modes")
     if type(tensor) is not np.ndarray:
         items = [each if n == mode else along_mode(each, tensor, n, f"factors[{n}]") for n, each in enumerate(items)]
-    others = checks.real_arrays(items, "factors", 2, skip=mode)
+    others = checks.arrays(items, "factors", 2, skip=mode)
     rank = checks.shared_rank(others, "factors")
-    dtype = checks.working_dtype(array[0] if isinstance(array, tuple) else array, *others)
-    others = [contiguous(factor.astype(dtype, copy=False)) for factor in others]
-    for vector in own_weights, weights:
-        if vector is not None:
-            others[0] = others[0] * checks.weight_vector(vector, rank).astype(dtype)
+    vectors = [checks.weight_vector(vector, rank) for vector in (own_weights, weights) if vector is not None]
     others.insert(mode, others[0])  # a placeholder that is never read
     for other, length in enumerate(shape):
         if other != mode and (rows := len(others[other])) != length:
             raise ValueError(f"factors[{other}] has {rows} rows, but mode {other} of tensor has length {length}")
+    if isinstance(array, tuple):
+        others, vectors = list(map(fetched, others)), list(map(fetched, vectors))
+        dtype = checks.result_dtype(array[0], *others, *(vector for vector in vectors if vector.dtype.kind == "c"))
+    elif device.needed(array, *others, *vectors):
+        return device.mttkrp(array, others, mode, vectors, out)
+    else:
+        dtype = checks.working_dtype(array, *others)
     checks.fits_in_memory(shape[mode] * rank * dtype.itemsize, "the result")
+    others = [contiguous(factor.astype(dtype, copy=False)) for factor in others[:mode] + others[mode + 1 :]]
+    for vector in vectors:
+        others[0] = others[0] * vector.astype(dtype)
+    others.insert(mode, others[0])
     if isinstance(array, tuple):
         result = _model_mttkrp(array, others, mode)
     else:

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcpd import checks
+from fastcpd.algebra import device
 from fastcpd.algebra.contractions import multiply_all
+from fastcpd.devices.arrays import DeviceArray, fetched, in_library_of
 from fastcpd.kernels.dense.reconstruct import reconstruct
 from fastcpd.kernels.entries import all_within
 from fastcpd.models import TuckerModel, as_model, is_fit, is_identity, model_at
@@ -16,6 +18,7 @@ from fastcpd.tensors.labels import Labels, indices_of
 _INDEX = np.dtype(np.intp)
 
 
+@device.answers_in_kind
 def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """A CP or Tucker model as a dense array.
 
@@ -37,14 +40,16 @@ def to_tensor(model: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     array([[ 2., 20.],
            [ 6., 60.]])
     """
-    checked = as_model(model)
+    checked, like = as_model(model, may_be_complex=True), checks.where_it_lies(device.leading_array(model), "model")
     if isinstance(checked, TuckerModel):
         modes = [mode for mode, factor in enumerate(checked.factors) if not is_identity(factor)] or [0]
-        return multiply_all(checked.core, {mode: checked.factors[mode] for mode in modes}, out)
+        return multiply_all(device.sent_like(like, checked.core), {mode: checked.factors[mode] for mode in modes}, out)
     weights, factors = checked
     shape = tuple(map(len, factors))
     shortest = shape.index(min(shape))
     factors[shortest] = factors[shortest] * weights
+    if type(like) is DeviceArray or weights.dtype.kind == "c":
+        return device.reconstruct([device.sent_like(like, factor) for factor in factors], out)
     return write_result(out, shape, weights.dtype, factors, lambda result: reconstruct(factors, result.ravel()))
 
 
@@ -53,7 +58,7 @@ def _checked_coords(coords: Any, shape: tuple[int, ...]) -> np.ndarray:
     ready = type(coords) is np.ndarray and coords.dtype == _INDEX and coords.shape[1:] == (len(shape),)
     if ready and coords.flags.aligned and all_within(coords, shape):
         return coords
-    return np.require(checks.coordinates(coords, shape), _INDEX, ["C", "A"])
+    return np.require(checks.coordinates(fetched(coords), shape), _INDEX, ["C", "A"])
 
 
 def _labelled_coords(table: Any, labels: Labels) -> np.ndarray:
@@ -64,6 +69,7 @@ def _labelled_coords(table: Any, labels: Labels) -> np.ndarray:
     return np.transpose(columns)
 
 
+@device.answers_in_kind
 def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """A CP or Tucker model's entries at `coords`, without forming the tensor.
 
@@ -87,7 +93,7 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
     >>> fc.predict(model, [[1, 1], [0, 0]])
     array([60.,  2.])
     """
-    checked = as_model(model)
+    checked = as_model(model, may_be_complex=True)
     if (labels := getattr(model, "labels", None)) and hasattr(coords, "columns"):
         coords = _labelled_coords(coords, labels)
     places = _checked_coords(coords, tuple(map(len, checked.factors)))
@@ -98,4 +104,5 @@ def predict(model: Any, coords: ArrayLike, *, out: np.ndarray | None = None) -> 
             result[:] = loss.mean(result)
 
     loss = getattr(model, "loss", None) if is_fit(model) else None
-    return write_result(out, (len(places),), checked[0].dtype, (checked[0], places), fill)
+    result = write_result(out, (len(places),), checked[0].dtype, (checked[0], places), fill)
+    return result if out is not None or type(coords) is np.ndarray else in_library_of(coords, result)

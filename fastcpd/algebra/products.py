@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcpd import checks
+from fastcpd.algebra import device
 from fastcpd.kernels import factors as factor_kernels
 from fastcpd.kernels.dense import kronecker
 from fastcpd.output import write_result
@@ -25,9 +26,13 @@ def _product(
 
 
 def _kron(matrices: list[np.ndarray], shape: tuple[int, ...], out: Any) -> np.ndarray:
+    if device.needed(*matrices):
+        return device.kron(matrices, shape, out)
+    matrices = matrices if matrices[0].ndim == 2 else [vector[None] for vector in matrices]
     return _product(kronecker.kron, matrices, shape, checks.working_dtype(*matrices), out)
 
 
+@device.answers_in_kind
 def outer(vectors: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.ndarray:
     """The tensor with entries vectors[0][i] · vectors[1][j] · …
 
@@ -48,10 +53,11 @@ def outer(vectors: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.
     array([[ 3.,  4.,  5.],
            [ 6.,  8., 10.]])
     """
-    checked = checks.real_arrays(vectors, "vectors", 1)
-    return _kron([vector[None] for vector in checked], tuple(map(len, checked)), out)
+    checked = checks.arrays(vectors, "vectors", 1)
+    return _kron(checked, tuple(map(len, checked)), out)
 
 
+@device.answers_in_kind
 def kron(matrices: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.ndarray:
     """The Kronecker product matrices[0] ⊗ matrices[1] ⊗ …
 
@@ -72,18 +78,21 @@ def kron(matrices: Sequence[ArrayLike], *, out: np.ndarray | None = None) -> np.
     array([[ 1.,  2.],
            [10., 20.]])
     """
-    checked = checks.real_arrays(matrices, "matrices", 2)
+    checked = checks.arrays(matrices, "matrices", 2)
     shape = math.prod(map(len, checked)), math.prod([matrix.shape[1] for matrix in checked])
     return _kron(checked, shape, out)
 
 
 def _khatri_rao(matrices: list[np.ndarray], name: str, weights: Any, out: Any) -> np.ndarray:
     rank, dtype = checks.shared_rank(matrices, name), checks.working_dtype(*matrices)
-    if weights is not None:
-        matrices = [checks.weight_vector(weights, rank)[None], *matrices]
+    vectors = [] if weights is None else [checks.weight_vector(weights, rank)]
+    if device.needed(*vectors, *matrices):
+        return device.khatri_rao([*vectors, *matrices], out)
+    matrices = [vectors[0][None], *matrices] if vectors else matrices
     return _product(factor_kernels.khatri_rao, matrices, (math.prod(map(len, matrices)), rank), dtype, out)
 
 
+@device.answers_in_kind
 def khatri_rao(
     matrices: Sequence[ArrayLike], weights: ArrayLike | None = None, *, out: np.ndarray | None = None
 ) -> np.ndarray:
@@ -111,9 +120,10 @@ def khatri_rao(
            [  3.,   4.],
            [ 30., 400.]])
     """
-    return _khatri_rao(checks.real_arrays(matrices, "matrices", 2), "matrices", weights, out)
+    return _khatri_rao(checks.arrays(matrices, "matrices", 2), "matrices", weights, out)
 
 
+@device.answers_in_kind
 def khatri_rao_except(
     factors: Sequence[ArrayLike], mode: int, order: str = "F", *, out: np.ndarray | None = None
 ) -> np.ndarray:
@@ -138,7 +148,7 @@ def khatri_rao_except(
     items = checks.array_list(factors, "factors")
     if len(items) < 2:
         raise ValueError("factors must hold at least 2 matrices")
-    others = checks.real_arrays(items, "factors", 2, skip=checks.index(mode, len(items)))
+    others = checks.arrays(items, "factors", 2, skip=checks.index(mode, len(items)))
     return _khatri_rao(others[::-1] if order == "F" else others, "factors", None, out)
 
 

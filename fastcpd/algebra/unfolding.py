@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastcpd import checks
-from fastcpd.algebra import sparse
+from fastcpd.algebra import device, sparse
+from fastcpd.devices.arrays import DeviceArray
 from fastcpd.kernels.dense.permute import copy_into
 from fastcpd.kernels.dense.source import merged_axes
 from fastcpd.output import inverse, write_result
@@ -16,8 +17,11 @@ from fastcpd.tensors.coo import COO, as_coo
 _SHORTEST_COLUMN = 8  # entries, or a cache line of float64; shorter runs are not worth copying column by column
 
 
-def _any_tensor(value: Any, name: str) -> np.ndarray | COO:
-    return (type(value) is not np.ndarray and as_coo(value, name)) or checks.any_array(value, name)
+def _any_tensor(value: Any, name: str) -> Any:
+    if type(value) is np.ndarray:
+        return value
+    value = as_coo(value, name) or checks.where_it_lies(value, name)
+    return value if isinstance(value, COO | DeviceArray) else checks.any_array(value, name)
 
 
 def _other_modes(ndim: int, mode: int, order: str) -> list[int]:
@@ -27,6 +31,7 @@ def _other_modes(ndim: int, mode: int, order: str) -> list[int]:
     return others[::-1] if order == "F" else others
 
 
+@device.answers_in_kind
 def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None = None) -> Any:
     """The unfolding X₍ₙ₎, whose columns are the fibres along `mode`.
 
@@ -61,6 +66,8 @@ def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None =
     others = _other_modes(array.ndim, mode, order)
     if isinstance(array, COO):
         return sparse.unfold(array, mode, others, out)
+    if type(array) is DeviceArray:
+        return device.unfold(array, (mode, *others), out)
     by_rows = array.transpose(mode, *others)
     shape = len(by_rows), math.prod(by_rows.shape[1:])
     if out is None and (array.size < 2 or len(merged_axes(by_rows[:1])) == 1):
@@ -73,6 +80,7 @@ def unfold(tensor: Any, mode: int, order: str = "F", *, out: np.ndarray | None =
     return write_result(out, shape, array.dtype, [array], lambda result: copy_into(result, source), axes)
 
 
+@device.answers_in_kind
 def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out: np.ndarray | None = None) -> Any:
     """The tensor that `unfold` turns into `matrix`.
 
@@ -109,6 +117,8 @@ def fold(matrix: Any, mode: int, shape: Sequence[int], order: str = "F", *, out:
         raise ValueError(f"matrix has shape {array.shape}, but mode {mode} of shape {lengths} unfolds to {expected}")
     if isinstance(array, COO):
         return sparse.fold(array, mode, list(modes[1:]), lengths, out)
+    if type(array) is DeviceArray:
+        return device.fold(array, modes, lengths, out)
     checks.dense_order(len(lengths), "the result")
     view = array.reshape([lengths[other] for other in modes]).transpose(inverse(modes))
     if out is None:

@@ -72,16 +72,18 @@ class Alignment(NamedTuple):
         return Mask(mask.stored, self._array(mask.known), self._array(mask.weights), cells)
 
 
-def labelled_model(model: Any, name: str, like: Labels | None = None) -> tuple[Model, Labels | None]:
+def labelled_model(
+    model: Any, name: str, like: Labels | None = None, may_be_complex: bool = False
+) -> tuple[Model, Labels | None]:
     """A checked model, and the labels of a fit, or of factors that are xarray or pandas objects.
 
     A factor's rows are along whichever of its dimensions `like` names, or else along its first.
     """
     if is_fit(model):
-        return as_model(model, name), getattr(model, "labels", None)
+        return as_model(model, name, may_be_complex), getattr(model, "labels", None)
     pair = list(model) if isinstance(model, tuple | list) or hasattr(model, "factors") else []
     if len(pair) != 2 or not isinstance(pair[1], list | tuple) or not any(map(axes_of, pair[1])):
-        return as_model(model, name), None
+        return as_model(model, name, may_be_complex), None
     factors, labels = list(pair[1]), dict[Any, Any]()
     for mode, dim in enumerate(like if like and len(like) == len(factors) else unnamed(len(factors))):
         axes = axes_of(factors[mode])
@@ -89,10 +91,10 @@ def labelled_model(model: Any, name: str, like: Labels | None = None) -> tuple[M
             factors[mode], axes = factors[mode].T, axes[::-1]
         dim = axes[0].name if axes and (axes[0].name in like if like else axes[0].name is not None) else dim
         labels[dim] = axes[0].labels_among((like or {}).get(dim)) if axes else None
-    return as_model((pair[0], factors), name), labels if len(labels) == len(factors) or like else None
+    return as_model((pair[0], factors), name, may_be_complex), labels if len(labels) == len(factors) or like else None
 
 
-def aligned_model(model: Any, labels: Labels | None, name: str) -> Model:
+def aligned_model(model: Any, labels: Labels | None, name: str, may_be_complex: bool = False) -> Model:
     """A checked model, or a fit's, in the order of data with those `labels`."""
-    checked, own = labelled_model(model, name, labels)
+    checked, own = labelled_model(model, name, labels, may_be_complex)
     return Alignment.of(own, len(checked.factors), labels, "tensor", name).model(checked) if own and labels else checked

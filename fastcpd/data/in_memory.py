@@ -7,7 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastcpd import checks
+from fastcpd.data.device import DeviceData
 from fastcpd.data.observations import Observations, applied_weights, checked_mask, per_cell
+from fastcpd.devices.arrays import DeviceArray
 from fastcpd.models import Model, model_at, summands
 from fastcpd.output import write_result
 from fastcpd.storage.base import Cells, Factors, Origin, Storage, model_values
@@ -258,7 +260,12 @@ def observe(tensor: Any, stored: bool = False) -> Observations:
     if type(tensor) is not np.ndarray and (sparse := as_coo(tensor, any_fill=stored)) is not None:
         checks.dimensions(sparse.shape, "tensor", min_ndim=2)
         return SparseData(sparse, stored=stored)
-    array = checks.loaded(tensor, "tensor")
-    data = DenseData(checks.real_array(np.asarray(array) if array.ndim else tensor, "tensor", min_ndim=2))
-    check_indexable(array.ndim, "tensor")
-    return data if type(array) is np.ndarray else data.masked(~np.ma.getmaskarray(array), None)
+    array: Any = tensor if type(tensor) is np.ndarray else checks.where_it_lies(unlabelled(tensor), "tensor")
+    array = array if type(array) is DeviceArray else checks.loaded(array, "tensor")
+    masked = isinstance(array, np.ma.MaskedArray)
+    values = checks.number_array(np.asarray(array) if masked else array if array.ndim else tensor, "tensor", min_ndim=2)
+    check_indexable(values.ndim, "tensor")
+    if type(values) is DeviceArray and values.is_sparse:
+        raise TypeError(f"a sparse tensor on {values.device} cannot be fitted; move it to the host")
+    data = DeviceData(values) if type(values) is DeviceArray else DenseData(values)
+    return data.masked(~np.ma.getmaskarray(array), None) if masked else data

@@ -14,6 +14,7 @@ from fastcpd.data.chunked.storage import Chunked
 from fastcpd.data.in_memory import is_listed, is_vector, observe
 from fastcpd.data.mask import Mask
 from fastcpd.data.observations import Observations
+from fastcpd.devices.arrays import fetched
 from fastcpd.storage.base import Storage
 from fastcpd.storage.dense import Dense
 from fastcpd.storage.sparse import Sparse
@@ -27,7 +28,7 @@ def as_blocks(tensor: Any) -> Blocks | None:
         return None
     array, masks = unlabelled(tensor), (None, None, None)
     if isinstance(array, np.ndarray) and array.size > grid.SMALLEST_BLOCK and checks.is_mapped(array):
-        return MappedBlocks(array, masks)
+        return None if array.dtype.kind == "c" else MappedBlocks(array, masks)
     if not is_dask(array):
         return None
     check_chunks(array, "tensor")
@@ -52,7 +53,10 @@ def _remembered(plain: Observations, data: Observations, observed: Any, weights:
         else:
             cells = from_sorted(array.indices, np.where(np.isnan(array.values), 1, data.weights), data.shape)
         weights = None
-    observed, weights = lazily_checked(observed, "observed", array), lazily_checked(weights, "entry_weights", array)
+    observed, weights = (
+        lazily_checked(fetched(observed), "observed", array),
+        lazily_checked(weights, "entry_weights", array),
+    )
     return Mask.of(data.stored, observed, weights, cells, to_disk=chunked)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.data.mask import Mask
-from fastcpd.storage.base import Factors, Found, Origin, Storage
+from fastcpd.storage.base import Cells, Factors, Found, Origin, Storage
 from fastcpd.tensors.coo import COO, as_coo
 from fastcpd.tensors.labels import Labels
 
@@ -94,6 +94,21 @@ class Observations(abc.ABC):
     def join_parts(self, function: Callable[..., Any], factors: Factors, out: Any) -> Any:
         """The tensor that has `function(part, its rows of each factor)` in the place of each part. It may be lazy."""
         return function(self, factors, out)
+
+    @property
+    def stored_count(self: Any) -> int:
+        """How many values a part stores."""
+        return self.values.size
+
+    def known_count(self: Any) -> int:
+        """How many of those are known."""
+        return int(np.count_nonzero(self.values == self.values))
+
+    def entries_at(self: Any, places: np.ndarray) -> tuple[Cells, np.ndarray, np.ndarray]:
+        """The cells, the values and the weights at those places among a part's stored values, in double precision."""
+        where = np.unravel_index(places, self.values.shape) if len(places) else (places,)
+        weights = np.ones(len(places)) if self.weights is None else self.weights[where].astype(np.float64)
+        return self.cells(where), self.values[where].astype(np.float64), weights
 
     @property
     def dtype(self) -> np.dtype:

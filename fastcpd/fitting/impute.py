@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcpd.devices.arrays import in_library_of
 from fastcpd.fitting.results import Result, any_fit, fitted_data
 from fastcpd.losses import Loss
 from fastcpd.storage.base import Factors
@@ -46,4 +47,4 @@ def impute(fit: Result, tensor: Any, *, observed: Any = None, out: np.ndarray | 
     filled = data.join_parts(functools.partial(_filled, type(model), model[0], fit.loss), model.factors, out)
     if is_data_array(tensor):
         return tensor.copy(data=to_pydata(filled) if isinstance(filled, COO) else filled)
-    return filled
+    return filled if out is not None else in_library_of(tensor, filled)

@@ -155,6 +155,22 @@ class Storage(abc.ABC):
             places = places[sum(keys(cells(places))) <= limit]
             yield values[places], *cells(places)
 
+    def first_cell(self, chosen: Callable[[np.ndarray], np.ndarray]) -> tuple[Origin, Any] | None:
+        """The index and the value of the first cell of `pieces` whose value is `chosen`."""
+        for values, cells in self.pieces() if any(chosen(values).any() for values in self.values()) else ():
+            if (found := chosen(values)).any():
+                place = np.argmax(found, keepdims=True)
+                return tuple(index.item() for index in cells(place)), values[place].item()
+        return None
+
+    def first_infinite(self) -> tuple[Origin, Any] | None:
+        return self.first_cell(np.isinf)
+
+    def largest_magnitude(self) -> float:
+        """Of a part's values."""
+        extremes = (pick.reduce(values, None, initial=0) for values in self.values() for pick in (np.fmax, np.fmin))
+        return max(abs(float(extreme)) for extreme in extremes)
+
     # Squared error
 
     @functools.cached_property

@@ -55,6 +55,7 @@ class Dense(Storage):
 
     def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> None:
         self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
+        self.nbytes, self._reading = array.nbytes, reading
         in_order = array.flags.c_contiguous
         self.modes, self.axes, self.by_axis = _memory_order((0,) * array.ndim if in_order else array.strides)
         array = array if in_order else array.transpose(self.modes)
@@ -128,8 +129,21 @@ class Dense(Storage):
         for rows in ranges(self.shape[cut], -(-self.shape[cut] // count)):
             box = (*[slice(None)] * cut, rows)
             some = [basis[rows] if mode == cut and basis is not None else basis for mode, basis in enumerate(bases)]
-            out[() if cut in modes else box] += product(Dense(self.array[box], self.dtype, self.scale), some)
+            out[() if cut in modes else box] += product(
+                Dense(self.array[box], self.dtype, self.scale, self._reading), some
+            )
         return out
+
+    def times(self, bases: Bases) -> "Dense":
+        """`projected`, as storage."""
+        return self if all(basis is None for basis in bases) else Dense(self.projected(bases), self.dtype)
+
+    def combined(self, multiple: float, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> "Dense":
+        """`multiple` times the tensor, plus each (factor, core) of `terms` multiplied along `mode`."""
+        total = self.array * multiple
+        for factor, core in terms:
+            total += Dense(core, self.dtype).ttm(mode, factor.T)
+        return Dense(total, self.dtype)
 
     @property
     def _compared(self) -> tuple[Source, Source | None]:

@@ -9,8 +9,7 @@ import numpy as np
 
 from fastcpd.kernels.sparse import rows as sparse_rows
 from fastcpd.kernels.update.symmetric import column_pairs, packed_size, places, triangle
-from fastcpd.storage.base import Ranges
-from fastcpd.storage.dense import Dense
+from fastcpd.storage.base import Ranges, Storage
 from fastcpd.storage.plan import FactorGrams
 from fastcpd.tensors.boxes import ranges, tiles
 from fastcpd.tensors.layouts import Layouts
@@ -23,12 +22,13 @@ CANCELLED = 1e-12  # a sum that has cancelled to this share of its terms is zero
 class DenseGrams:
     """One MTTKRP of the weights, with factors that have a column for each pair of components.
 
-    `view` gives the weights of a box. Modes are cut into boxes if those factors would rival the tensor.
+    `view` gives the weights of a box. Modes are cut into boxes if those factors would rival the
+    tensor, which takes `nbytes`.
     """
 
-    def __init__(self, weights: Dense, view: Callable[[tuple[slice, ...]], Dense], rank: int) -> None:
+    def __init__(self, weights: Storage, view: Callable[[tuple[slice, ...]], Storage], rank: int, nbytes: int) -> None:
         self._shape, self._view, size = weights.shape, view, packed_size(rank)
-        self._step = max(_LEAST_ROWS, max(RANGE_BYTES, weights.array.nbytes // 16) // (size * weights.dtype.itemsize))
+        self._step = max(_LEAST_ROWS, max(RANGE_BYTES, nbytes // 16) // (size * weights.dtype.itemsize))
         self._plan = weights.plan(size) if max(self._shape) <= self._step else None
         self._known: list[Any] = [(None, None)] * len(self._shape)
 

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,22 +15,26 @@ _SAFE_POWER = 0.3
 _WIDEST_POWER = 0.75  # for float32 data that cannot be rescaled, whose Gram matrices are in float64 anyway
 
 
-def _first_cell(bad: Callable[[np.ndarray], np.ndarray], part: Storage, origin: Origin) -> tuple[Origin, float] | None:
-    if not any(bad(values).any() for values in part.values()):
-        return None
-    for values, cells in part.pieces():
-        if (found := bad(values)).any():
-            place = np.argmax(found, keepdims=True)
-            where = tuple(index.item() + start for index, start in zip(cells(place), origin, strict=True))
-            return where, values[place].item()
-    return None
+def _refuse_first(tensor: Storage, first: Callable[[Storage], tuple[Origin, Any] | None], rule: str) -> None:
+    def in_whole(part: Storage, origin: Origin) -> tuple[Origin, Any] | None:
+        found = first(part)
+        return found and (tuple(map(operator.add, found[0], origin)), found[1])
+
+    if found := list(filter(None, tensor.map_parts(in_whole))):
+        where, value = min(found)
+        raise ValueError(f"tensor has {value} at index {where}; {rule}")
 
 
 def refuse_cells(tensor: Storage, bad: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
     """Raise for the first value that is `bad`."""
-    if found := list(filter(None, tensor.map_parts(functools.partial(_first_cell, bad)))):
-        where, value = min(found)
-        raise ValueError(f"tensor has {value} at index {where}; {rule}")
+    _refuse_first(tensor, operator.methodcaller("first_cell", bad), rule)
+
+
+def refuse_infinity(tensor: Storage) -> None:
+    """Raise for the first infinite value."""
+    _refuse_first(
+        tensor, operator.methodcaller("first_infinite"), "every value must be finite, or NaN if it is missing"
+    )
 
 
 def count_cells(tensor: Storage, chosen: Callable[[np.ndarray], np.ndarray]) -> int:
@@ -36,19 +42,9 @@ def count_cells(tensor: Storage, chosen: Callable[[np.ndarray], np.ndarray]) -> 
     return sum(tensor.map_parts(lambda part, _: sum(int(np.count_nonzero(chosen(v))) for v in part.values())))
 
 
-def _largest_in(part: Storage, _: Origin) -> float:
-    extremes = (pick.reduce(values, None, initial=0) for values in part.values() for pick in (np.fmax, np.fmin))
-    return max(abs(float(extreme)) for extreme in extremes)
-
-
-def refuse_infinity(tensor: Storage) -> None:
-    """Raise for the first infinite value."""
-    refuse_cells(tensor, np.isinf, "every value must be finite, or NaN if it is missing")
-
-
 def _largest_magnitude(tensor: Storage) -> float:
     refuse_infinity(tensor)
-    return max(tensor.map_parts(_largest_in))
+    return max(tensor.map_parts(lambda part, _: part.largest_magnitude()))
 
 
 def in_safe_units(tensor: Storage, may_scale: bool) -> Storage:

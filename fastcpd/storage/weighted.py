@@ -84,7 +84,7 @@ class WeightedDense(Dense):
             min(_FEW_CELLS, packed_size(grams.rank) * _FEW_PER_ENTRY),
         )
         if self._weights is not None or few < known < 1 - few:
-            return DenseGrams(self._weight_tensor, self._weights_in, grams.rank)
+            return DenseGrams(self._weight_tensor, self._weights_in, grams.rank, self._weight_tensor.nbytes)
         cells, values = self.cells_where(np.isnan if known > few else np.isfinite)
         layouts = Layouts(cells, np.full(len(values), -1.0 if known > few else 1.0), self.shape)
         return ListedGrams(layouts, VALUES, grams.rank, grams if known > few else None)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcpd import checks
+from fastcpd.devices.arrays import is_sparse
 from fastcpd.tensors.frames import entries_of
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.sorting import first_of_each, index_dtype, narrowed, stable_order
@@ -265,13 +266,19 @@ def keeps_order(value: Any, tensor: COO) -> bool:
 
 
 def as_coo(value: Any, name: str = "tensor", any_fill: bool = False) -> COO | None:
-    """`value` as a COO if it is sparse: ours, pyttb's, SciPy's or pydata/sparse's. Sparse chunks are computed."""
+    """`value` as a COO if it is sparse: ours, pyttb's, SciPy's, pydata/sparse's, or PyTorch's on the host.
+
+    Sparse chunks are computed.
+    """
     value = unlabelled(value)
     value = value.compute() if has_sparse_chunks(value) else value
     if isinstance(value, COO):
         return value
     if hasattr(value, "subs") and hasattr(value, "vals"):
         return COO(np.reshape(value.subs, (-1, len(value.shape))), np.ravel(value.vals), value.shape)
+    if is_sparse(value) and value.is_cpu:
+        entries = value.detach().to_sparse_coo().coalesce()
+        return COO(entries.indices().T, entries.values(), entries.shape)
     if not hasattr(value, "asformat"):
         return None
     entries = value.asformat("coo")
@@ -281,10 +288,10 @@ def as_coo(value: Any, name: str = "tensor", any_fill: bool = False) -> COO | No
     return COO(np.transpose(coords), entries.data, entries.shape)
 
 
-def as_tensor(value: Any, min_ndim: int, name: str = "tensor") -> np.ndarray | COO:
-    """A checked dense array, or a COO."""
+def as_tensor(value: Any, min_ndim: int, name: str = "tensor", check: Any = checks.real_array) -> Any:
+    """A dense array as `check` gives it, or a COO."""
     sparse = None if type(value) is np.ndarray else as_coo(value, name)
     if sparse is None:
-        return checks.real_array(value, name, min_ndim=min_ndim)
+        return check(value if type(value) is np.ndarray else unlabelled(value), name, min_ndim=min_ndim)
     checks.dimensions(sparse.shape, name, min_ndim=min_ndim)
     return sparse

@@ -64,8 +64,7 @@ VALUE_ERRORS = {
 }
 TYPE_ERRORS = {
     "vectors must be a sequence": lambda: fc.outer(3),
-    r"vectors\[0\] must be an array of real numbers, not dtype complex128": lambda: fc.outer([[1j]]),
-    "tensor must be an array of real numbers, not dtype complex128": lambda: fc.mttkrp(X * 1j, FACTORS, 0),
+    r"vectors\[0\] must be an array of real numbers, not dtype <U1": lambda: fc.outer([["a"]]),
     r"factors\[1\] must be an array of real numbers, not NoneType": lambda: fc.mttkrp(X, [A, None, C], 0),
     "tensor must be an array of real numbers, not str": lambda: fc.cp("data.npy", 2),
     "tensor must be an array of real numbers, not dtype object": lambda: fc.cp(X.astype(object), 2),

@@ -26,24 +26,17 @@ class HeldOut(NamedTuple):
     stored: int  # all the values that the data stores
 
 
-def _census(part: Any, _: Origin) -> tuple[int, int]:
-    """Stored values, and known ones."""
-    return (values := part.values).size, int(np.count_nonzero(values == values))
-
-
 def _drawn(part: Any, origin: Origin, share: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    values = part.values
-    drawn = np.sort(rng.choice(values.size, math.ceil(share * values.size), replace=False, shuffle=False))
-    cells = np.unravel_index(drawn, values.shape) if len(drawn) else (drawn,)
-    known = ~np.isnan(values[cells])
-    cells = tuple(column[known] for column in cells)
-    weights = np.ones(len(cells[0])) if part.weights is None else part.weights[cells].astype(np.float64)
-    return np.transpose(part.cells(cells)) + origin, values[cells].astype(np.float64), weights
+    stored = part.stored_count
+    drawn = np.sort(rng.choice(stored, math.ceil(share * stored), replace=False, shuffle=False))
+    cells, values, weights = part.entries_at(drawn)
+    known = ~np.isnan(values)
+    return np.transpose(cells)[known] + origin, values[known], weights[known]
 
 
 def hold_out(data: Observations, share: float, rng: np.random.Generator) -> HeldOut:
     """Hide about that share of the known cells, at random. Of a sparse tensor, only stored ones are hidden."""
-    counts = data.map_parts(_census)
+    counts = data.map_parts(lambda part, _: (part.stored_count, part.known_count()))
     stored, known = map(sum, zip(*counts, strict=True))
     share = min(share, _MOST_CELLS / max(1, known))
     # A stream for each chunk, so that their order does not matter. A single part draws from `rng` itself.

@@ -139,6 +139,7 @@ class Problem(Objective):
     ) -> None:  # fmt: skip
         rank, loss, data = checks.integer(rank, "rank", 1), as_loss(loss), take_in(tensor, observed, entry_weights)
         stacks, dtype = by_mode(constraints, len(data.shape), data.labels), data.dtype
+        checks.readable_dtype(np.empty(1, dtype), "tensor")
         for mode, stack in enumerate(stacks):
             for constraint in stack:
                 loss.check_constraint(constraint, mode)

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcpd.algebra.contractions import mode_dot
 from fastcpd.solvers.state import State, Step
 from fastcpd.solvers.subspaces import refined_vectors
 from fastcpd.solvers.sweeps import sweep
-from fastcpd.solvers.tucker.problem import Tucker, sum_of_squares
-from fastcpd.solvers.tucker.ttm import as_dense, ttm, without
-from fastcpd.storage.dense import Bases, Dense
-from fastcpd.storage.sparse_ttm import SemiSparse
+from fastcpd.solvers.tucker.problem import Tucker
+from fastcpd.solvers.tucker.residuals import sum_of_squares
+from fastcpd.solvers.tucker.ttm import ttm, without
+from fastcpd.storage.dense import Bases
 
 # The step along the residual, times the share of known cells. At 1 it makes up for the rest; near 2 it diverges.
 _FIRST_LENGTH, _LONGEST, _GROWTH = 0.5, 1.3, 1.1
@@ -47,7 +46,7 @@ class _Momentum(NamedTuple):
 
 def _toward(problem: Tucker, state: State, length: float, beta: float, before: State) -> State:
     """One sweep on model + length · residual + beta (model - the model before)."""
-    residual, overlap = problem.residual(state)
+    _, residual, overlap = problem.residual(state)
     models = [(weight, each) for weight, each in ((1 + beta - length * overlap, state), (-beta, before)) if weight]
     held = [problem.products_of(residual)]
     del residual
@@ -59,21 +58,9 @@ def _toward(problem: Tucker, state: State, length: float, beta: float, before: S
             pairs = zip(without(bases, mode), model.factors, strict=True)
             turns = [None if new is None else new.T @ old for new, old in pairs]
             terms.append((model.factors[mode], ttm(model.core * problem.dtype.type(weight), turns)))
-        return _sum(products.all_but(bases, mode), problem.dtype.type(length), terms, mode)
+        return products.all_but(bases, mode).combined(float(length), terms, mode)
 
     return _hooi(problem, product)(state)
-
-
-def _sum(product: Dense | SemiSparse, multiple: Any, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> Any:
-    """`multiple` times the product, plus each core times its factor along `mode`."""
-    if isinstance(product, SemiSparse):
-        return product.combined(
-            multiple, [(factor, np.moveaxis(core, mode, 0).reshape(factor.shape[1], -1)) for factor, core in terms]
-        )
-    total = product.array * multiple
-    for factor, core in terms:
-        total += mode_dot(core, factor, mode)
-    return as_dense(total)
 
 
 def tucker_step(problem: Tucker) -> Step:

@@ -17,8 +17,9 @@ from fastcpd.solvers.driver import after_sweeps, converged, run
 from fastcpd.solvers.state import State
 from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
 from fastcpd.solvers.sweeps import extrapolate
-from fastcpd.solvers.tucker.problem import Tucker, in_dtype
-from fastcpd.solvers.tucker.ttm import as_dense, ttm
+from fastcpd.solvers.tucker.problem import Tucker
+from fastcpd.solvers.tucker.residuals import in_dtype
+from fastcpd.solvers.tucker.ttm import only, ttm
 from fastcpd.storage.dense import Dense
 
 _AFFORDABLE = 1e8  # multiplications, for the Gram matrix of a mode at the start
@@ -53,15 +54,16 @@ def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     rough: list[int] = []
     refining = _REFINING * math.prod(problem.shape)
     parts: list[Any] = [None] * (len(ranks) + 1)
-    for mode in sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode]):
+    for mode in (modes := sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode])):
         sketch = _sketched(tensor, mode, ranks[mode], refining, rng) if dense else None
         if sketch is not None:
-            tensor, rough = as_dense(tensor.ttm(mode, sketch)), [*rough, mode]
+            tensor, rough = tensor.times(only(sketch, mode, len(ranks))), [*rough, mode]
         basis = leading_vectors(tensor, mode, ranks[mode], rng)
         parts[mode] = np.ascontiguousarray(basis if sketch is None else sketch @ basis, problem.dtype)
-        if dense:
+        if dense and mode == modes[-1]:
             parts[-1] = tensor.ttm(mode, basis)
-            tensor = as_dense(parts[-1])
+        elif dense:
+            tensor = tensor.times(only(basis, mode, len(ranks)))
     for mode in sorted(rough):  # a sketch lets noise in, which the other bases now filter out
         rest: Any = problem.products.all_but(parts[:-1], mode)
         parts[mode] = refined_vectors(rest, mode, parts[mode]).astype(problem.dtype, copy=False)

@@ -7,7 +7,8 @@ import numpy as np
 from fastcpd.models import TuckerModel, identity
 from fastcpd.solvers.cp.normalize import leading_signs
 from fastcpd.solvers.state import State
-from fastcpd.solvers.tucker.problem import Tucker, sum_of_squares
+from fastcpd.solvers.tucker.problem import Tucker
+from fastcpd.solvers.tucker.residuals import sum_of_squares
 from fastcpd.solvers.tucker.ttm import as_dense, ttm
 
 _CANCELLED = 1e-5  # the share of ‖X‖² below which ‖X‖² - ‖core‖² has lost a third of its digits

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastcpd.algebra.contractions import multi_mode_dot
 from fastcpd.storage.dense import WORK_BYTES, Bases, Dense
+from fastcpd.storage.device.tensor import DeviceTensor
 from fastcpd.storage.sparse import Sparse
 from fastcpd.storage.sparse_ttm import SemiSparse, sparse_product, stays_sparse
 
@@ -21,6 +22,11 @@ def ttm(array: np.ndarray, matrices: Bases, transpose: bool = False) -> np.ndarr
 def without(bases: Bases, *modes: int) -> Bases:
     """The same, with those modes left whole."""
     return [None if mode in modes else basis for mode, basis in enumerate(bases)]
+
+
+def only(basis: np.ndarray, mode: int, order: int) -> Bases:
+    """Bases that leave all other modes whole."""
+    return [basis if other == mode else None for other in range(order)]
 
 
 def as_dense(array: np.ndarray) -> Dense:
@@ -45,10 +51,10 @@ class SparseProducts:
 class DenseProducts:
     """For a dense tensor, the first product is kept while its basis stands: 1.5 passes a sweep for three modes."""
 
-    def __init__(self, tensor: Dense) -> None:
-        self._tensor, self._mode, self._basis, self._partial = tensor, -1, None, np.empty(0)
+    def __init__(self, tensor: Dense | DeviceTensor) -> None:
+        self._tensor, self._mode, self._basis, self._partial = tensor, -1, None, tensor
 
-    def all_but(self, bases: Bases, mode: int) -> Dense:
+    def all_but(self, bases: Bases, mode: int) -> Dense | DeviceTensor:
         """The product over every other mode that has a basis."""
         moving = [other for other in (*range(mode + 1, len(bases)), *range(mode)) if bases[other] is not None]
         if not moving:
@@ -59,13 +65,10 @@ class DenseProducts:
                 (length, rank), served = bases[other].shape, moving.index(other) + 1
                 return max(rank, _MEMORY_BOUND_RANK) / served + _WRITE_COST * rank / length
 
-            self._basis, self._partial, self._mode = None, np.empty(0), min(moving, key=cost)
+            self._basis, self._partial, self._mode = None, self._tensor, min(moving, key=cost)
             length, rank = bases[self._mode].shape
-            if (
-                _KEPT_SHARE * rank > length
-                and self._tensor.array.nbytes * rank > length * WORK_BYTES
-                and self._tensor.complete
-            ):
-                return as_dense(self._tensor.projected(without(bases, mode)))
-            self._partial, self._basis = self._tensor.ttm(self._mode, bases[self._mode]), bases[self._mode]
-        return as_dense(ttm(self._partial, without(bases, mode, self._mode), transpose=True))
+            if _KEPT_SHARE * rank > length and self._tensor.nbytes * rank > length * WORK_BYTES:
+                return self._tensor.times(without(bases, mode))
+            self._partial = self._tensor.times(only(bases[self._mode], self._mode, len(bases)))
+            self._basis = bases[self._mode]
+        return self._partial.times(without(bases, mode, self._mode))
