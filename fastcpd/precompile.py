@@ -8,6 +8,7 @@ from fastcpd.algebra.products import khatri_rao, outer
 from fastcpd.algebra.unfolding import unfold
 from fastcpd.constraints import NonNegative
 from fastcpd.fitting.cp import cp
+from fastcpd.kernels.dense.slots import add_slots
 from fastcpd.runtime.jit import compile_parallel_wrappers
 from fastcpd.tensors.coo import COO
 
@@ -31,6 +32,7 @@ def warmup() -> None:
         mode_dot(aliased, aliased[:, 0], 0)  # and so do long rows times a vector
         mode_dot(aliased, aliased[0], 1)  # and low ranks on large data
         cp(aliased, 1, tol=0, max_iter=1, progress=False)
+        add_slots(np.zeros(2, dtype), np.empty(1, dtype))  # only work on several threads reaches it
         sparse = COO.from_dense(tensor)
         cp(sparse, 1, tol=0, max_iter=2, progress=False)
         predict(model, [[0, 0, 0]])

@@ -12,6 +12,7 @@ from fastcpd.kernels.dense.costs import Contraction, cycles
 from fastcpd.kernels.dense.panel import Panel, multiply_block
 from fastcpd.kernels.dense.permute import Strided, copy_tile
 from fastcpd.kernels.dense.schedule import block_lines, schedule
+from fastcpd.kernels.dense.slots import add_slots
 from fastcpd.kernels.dense.source import Source
 from fastcpd.runtime.jit import Kernel, even_step, share
 from fastcpd.runtime.memory import as_input, read_only, scratch_of, workspace_shape
@@ -112,7 +113,7 @@ def _product(job: Contraction, parts: int, itemsize: int, in_place: bool) -> Cal
         slots = out if copies == 1 else np.empty(copies * len(out), out.dtype)
         kernel(*(source.staged() if staged else source), *panel_for(plan, matrix.T), slots, np.empty(space, out.dtype))
         if copies > 1:
-            slots.reshape(copies, -1).sum(axis=0, out=out)
+            add_slots(slots, out)
 
     return across_fibres
 

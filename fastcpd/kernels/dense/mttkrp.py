@@ -15,6 +15,7 @@ import numpy as np
 from fastcpd.kernels.dense.contraction import contract_block, panel_for, rows_in_block
 from fastcpd.kernels.dense.costs import Contraction, Run
 from fastcpd.kernels.dense.schedule import Schedule, schedule
+from fastcpd.kernels.dense.slots import add_slots
 from fastcpd.kernels.dense.source import Source
 from fastcpd.kernels.factors import fibre_weights, khatri_rao_or_factor, mode_table, stack
 from fastcpd.runtime.jit import Kernel, compact
@@ -59,6 +60,13 @@ def _multi_ttv_rows(factors: Any, block: Any, weights: Any, out: np.ndarray, out
         fibre, first = fibre + 1, 0
 
 
+@compact
+def _clear(task: Any, columns: int, out: np.ndarray, out_at: int) -> None:
+    """Zero the task's rows of its slot. Its own thread does, since the sums would fetch them from another's cache."""
+    for at in range(out_at + task.first_out * columns, out_at + task.stop_out * columns, lanes_of(out)):
+        store(out, at, splat(out, 0))
+
+
 @Kernel
 def fused_kernel(
     part: int, _: int, tasks: np.ndarray, modes: np.ndarray, rank: int, columns: int, slot_size: int,
@@ -73,6 +81,8 @@ def fused_kernel(
     task, scratch = tasks[part], scratch_of(space, part)
     out_at, finishes = task.slot * slot_size, len(modes) > 1
     tensor, weights = (values, scale, lines), (panel, down, across)
+    if finishes:
+        _clear(task, columns, out, out_at)
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         stop = row + task.rows
@@ -93,6 +103,7 @@ def _multi_ttv(
 ) -> None:  # fmt: skip
     """The second step alone, on the flat `partial` product P. The other arguments are those of `fused_kernel`."""
     task, scratch = tasks[part], scratch_of(space, part)
+    _clear(task, columns, out, task.slot * slot_size)
     for segment in range(task.segments):
         row = task.first_row + segment * task.segment_stride
         block = partial, row * columns, row, row + task.rows, columns
@@ -115,7 +126,7 @@ class Call(NamedTuple):
         kernel, run, others, shape, size, space, plan = self
         panel, down, across = panel_for(plan, khatri_rao_or_factor(factors[run]))
         if others:
-            stacked, out = stack([factors[other] for other in others]), np.zeros(size, panel.dtype)
+            stacked, out = stack([factors[other] for other in others]), np.empty(size, panel.dtype)
         else:
             stacked, out = panel, np.empty(size, panel.dtype) if buffer is None else buffer[:size]
         tensor = source.staged() if plan.staged else source
@@ -124,13 +135,14 @@ class Call(NamedTuple):
 
     def finish(self, partial: np.ndarray, factors: Factors) -> np.ndarray:
         """Run a `multi_ttv` call on a flat partial product."""
-        out, stacked = np.zeros(self.size, partial.dtype), stack([factors[other] for other in self.others])
+        out, stacked = np.empty(self.size, partial.dtype), stack([factors[other] for other in self.others])
         self.kernel(partial, stacked, out, np.empty(self.space, partial.dtype))
         return _summed(out, self.shape)
 
 
 def _summed(slots: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    return slots.reshape(shape) if len(slots) == shape[0] * shape[1] else np.add.reduce(slots.reshape(-1, *shape))
+    size = shape[0] * shape[1]
+    return (slots if len(slots) == size else add_slots(slots, np.empty(size, slots.dtype))).reshape(shape)
 
 
 def _kept_axes(job: Contraction, run: Run, axis: int | None) -> tuple[tuple[int, ...], int]:

@@ -34,7 +34,7 @@ TASK = np.dtype([(name, np.intp) for name in (
     "first_row", "rows", "segments", "segment_stride",  # the rows of this task: evenly spaced segments
     "depth_start", "depth_stop",  # its share of the sum
     "first_chunk", "stop_chunk",  # its share of the columns
-    "slot",  # which copy of the output it writes to
+    "slot", "first_out", "stop_out",  # which copy of the output it writes to, and the rows there that it owns
     "sums_at",  # where in its scratch space the tile sums, if the panel is narrow
     "packs", "panel_at",  # whether it packs the panel itself, a block at a time, and where
     "stage_at", "stage_stride",  # how it stages the tensor in its scratch space
@@ -99,6 +99,7 @@ def _split(job: Contraction, parts: int, target: tuple[int, int], chunks: int) -
         return [{"first_row": a, "rows": b - a, "slot": i} for i, (a, b) in enumerate(shares)]
     return [
         {"first_row": a * after, "rows": (b - a) * after, "segments": before, "segment_stride": length * after}
+        | {"first_out": a, "stop_out": b}
         for a, b in _shares(length, min(parts, length))
     ]
 
@@ -172,12 +173,13 @@ def schedule(job: Contraction, parts: int, source_itemsize: int, target: tuple[i
     """
     chunks = [0, job.columns] if target else column_chunks(job.columns, job.itemsize)
     columns = max(b - a for a, b in itertools.pairwise(chunks))
-    shares = _split(job, parts, target or (job.rows, 1), len(chunks) - 1)
+    target = target or (job.rows, 1)
+    shares = _split(job, parts, target, len(chunks) - 1)
     rows = max(share.get("rows", job.rows) for share in shares)
     whole, lines, scratch = whole_task(job, rows, columns, source_itemsize)
     tasks = whole.repeat(len(shares))
     for task, share in zip(tasks, shares, strict=True):
-        for name, value in ({"stop_chunk": len(chunks) - 1} | share).items():
+        for name, value in ({"stop_chunk": len(chunks) - 1, "stop_out": target[0]} | share).items():
             task[name] = value
     staged = is_aliased(job) and vectors(job) >= _STAGED_VECTORS and cycles(job) > _STAGED_CYCLES
     slots, narrow, packs = int(tasks["slot"].max()) + 1, is_narrow(job) or None, bool(whole["packs"][0])
