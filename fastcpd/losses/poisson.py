@@ -14,7 +14,7 @@ import numpy as np
 
 from fastcpd.constraints import Constraint
 from fastcpd.constraints.solvers import BlockSolver, joined
-from fastcpd.kernels.sparse.rows import COUNTS, model_at_cells
+from fastcpd.kernels.sparse.rows import COUNTS, log_likelihood
 from fastcpd.kernels.update.symmetric import places
 from fastcpd.kernels.update.terms import HELD
 from fastcpd.losses.base import Loss
@@ -85,9 +85,7 @@ class _Counts:
 
     def log_likelihood(self, factors: Factors) -> float:
         """Σ x log m."""
-        terms = model_at_cells(self._cells.layout(0), self._sums.table.of(factors, 0), factors[0], True)
-        terms *= self._cells.values
-        return float(terms.sum())
+        return log_likelihood(self._cells.layout(0), self._sums.table.of(factors, 0), factors[0])
 
 
 class _CountAccuracy(Accuracy):

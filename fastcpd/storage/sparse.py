@@ -61,7 +61,7 @@ class Sparse(Storage):
 
     def _model_at_cells(self, factors: Sequence[np.ndarray]) -> np.ndarray:
         table = self.layouts.row_table(factors[0].shape[1]).of(factors, 0)
-        return model_at_cells(self.layouts.layout(0), table, factors[0], False)
+        return model_at_cells(self.layouts.layout(0), table, factors[0])
 
     def _squared_residuals(self, model: np.ndarray) -> np.ndarray:
         """What each stored cell adds to the loss."""

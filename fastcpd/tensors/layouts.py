@@ -28,7 +28,7 @@ class Layouts:
     @functools.cached_property
     def _table_rows(self) -> list[np.ndarray]:
         """For each mode, the factor rows that the table holds."""
-        counts = map(np.bincount, self._indices)
+        counts = (each.sum(axis=0) for each in map(sparse_mttkrp.row_counts, self._indices, self._shape))
         return [np.argsort(-count, kind="stable")[: np.count_nonzero(count)] for count in counts]
 
     @functools.cached_property

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.process
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
 TOUR = Path(__file__).with_name("tour.py")
-ONE_SIGNATURE = {"_descend", "_negative_gradients", "_pairwise_steps"}  # every other kernel must be on a tour
+ONE_SIGNATURE = {"_count", "_descend", "_negative_gradients", "_pairwise_steps"}  # every other kernel must be on a tour
 PRODUCT = """
 import sys, numpy as np, fastcpd as fc
 from fastcpd.runtime.clock import on_first_compile

@@ -6,7 +6,6 @@ element c * (rows of the table) on. One pass over the nonzeros serves one strip.
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from fastcpd.runtime.threads import parts_for
 
 AHEAD = 20  # nonzeros between a prefetch and its use
 _NEAR = 2048  # table rows that stay in cache without prefetching
+_GAP = 2 * CACHE_LINE // 8  # between two parts' counters, since cores fetch lines in pairs
 _ROW_COST = 4  # starting a row costs about as much as this many nonzeros
 
 
@@ -163,6 +163,22 @@ def mttkrp(layout: Layout, cuts: np.ndarray, table: Table) -> np.ndarray:
 
 
 @Kernel
+def _count(part: int, parts: int, rows: np.ndarray, counts: np.ndarray) -> None:
+    own = counts[part]
+    first, stop = share(len(rows), part, parts)
+    for n in range(first, stop):
+        own[uintp(rows[uintp(n)])] += 1
+
+
+def row_counts(rows: np.ndarray, length: int) -> np.ndarray:
+    """For each part, how often its share of `rows` holds each number below `length`. Some zeros follow."""
+    parts = min(parts_for(10 * len(rows)), max(1, len(rows) // (8 * length)))  # each has a counter for every row
+    counts = np.zeros((parts, length + _GAP), np.intp)
+    _count(parts, read_only(rows), counts)
+    return counts
+
+
+@Kernel
 def _scatter(
     part: int, parts: int, rows: np.ndarray, cursors: np.ndarray, items: np.ndarray, numbers: Any, stride: int,
     out: np.ndarray,
@@ -184,13 +200,11 @@ class Buckets:
     """A stable order of nonzeros by their `rows`. `starts` has the first place of each row, and then their number."""
 
     def __init__(self, rows: np.ndarray, length: int) -> None:
-        parts = min(parts_for(10 * len(rows)), max(1, len(rows) // (8 * length)))  # each has a cursor for every row
-        edges = itertools.pairwise(np.arange(parts + 1) * len(rows) // parts)
-        counts = np.stack([np.bincount(rows[first:stop], minlength=length) for first, stop in edges])
+        counts = row_counts(rows, length)
         self._rows, self.starts = read_only(rows), np.zeros(length + 1, np.intp)
-        np.cumsum(counts.sum(axis=0), out=self.starts[1:])
+        np.cumsum(counts[:, :length].sum(axis=0), out=self.starts[1:])
         self._cursors = np.subtract(counts.cumsum(axis=0), counts, out=counts)
-        self._cursors += self.starts[:-1]
+        self._cursors[:, :length] += self.starts[:-1]
 
     def place(
         self, items: np.ndarray, out: np.ndarray, stride: int = 1, numbers: np.ndarray | None = None

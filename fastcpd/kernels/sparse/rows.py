@@ -138,10 +138,14 @@ def row_grams(layout: Layout, table: Table, kind: int, factor: np.ndarray, rows:
 
 @Kernel
 def _model(
-    part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, modes: np.ndarray,
-    table: np.ndarray, stride: int, factor: np.ndarray, logarithm: bool, out: np.ndarray, space: np.ndarray,
+    part: int, _: int, cuts: np.ndarray, starts: np.ndarray, sources: np.ndarray, values: np.ndarray,
+    modes: np.ndarray, table: np.ndarray, stride: int, factor: np.ndarray, logarithm: bool, out: np.ndarray,
+    space: np.ndarray,
 ) -> None:  # fmt: skip
-    """out[n] = the model at cell n, or its `logarithm`. The other arguments are those of `_grams`."""
+    """out[n] = the model at cell n. With `logarithm`, each batch has a place in `out` for its Σ value · log(model).
+
+    The other arguments are those of `_grams`.
+    """
     work, cells, begin = scratch_of(space, part), (sources, len(modes[0].rows), table, stride), cuts[part, 1]
     width = stride + -stride % _STRIP
     for row in range(max(cuts[part, 0] - 1, 0), cuts[part + 1, 0]):
@@ -150,16 +154,31 @@ def _model(
         for first in range(begin, end, _BATCH):
             count = min(_BATCH, end - first)
             _gather_batch(cells, first, count, work, width)
-            for j in range(count):
-                model = work[uintp(width + j)]
-                out[uintp(first + j)] = math.log(model) if logarithm else model
+            if logarithm:
+                result = 0.0
+                for j in range(count):
+                    result += values[uintp(first + j)] * math.log(work[uintp(width + j)])
+                out[part + row + first // _BATCH] = result  # from one batch to the next, one of the three rises
+            else:
+                for j in range(count):
+                    out[uintp(first + j)] = work[uintp(width + j)]
         begin = end
 
 
-def model_at_cells(layout: Layout, table: Table, factor: np.ndarray, logarithm: bool) -> np.ndarray:
-    """The model at each cell, in the layout's order, or its logarithm."""
-    out, stride = np.empty(len(layout.values)), int(table.edges[-1])
-    parts = parts_for(len(out) * (20 + stride))
+def _evaluate(layout: Layout, table: Table, factor: np.ndarray, logarithm: bool) -> np.ndarray:
+    cells, stride = len(layout.values), int(table.edges[-1])
+    parts = parts_for(cells * (20 + stride))
+    out = np.zeros(parts + len(factor) + cells // _BATCH) if logarithm else np.empty(cells)
     cuts, space = even_cuts(layout.starts, parts), workspace(parts, (1 + _BATCH) * (stride + _STRIP), _FLOAT64)
-    _model(parts, cuts, *layout[:2], layout.modes, table.values, stride, factor, logarithm, out, space)
+    _model(parts, cuts, *layout, table.values, stride, factor, logarithm, out, space)
     return out
+
+
+def model_at_cells(layout: Layout, table: Table, factor: np.ndarray) -> np.ndarray:
+    """The model at each cell, in the layout's order."""
+    return _evaluate(layout, table, factor, False)
+
+
+def log_likelihood(layout: Layout, table: Table, factor: np.ndarray) -> float:
+    """Σ value · log(model) over the cells. NumPy adds the batches pairwise, which rounds less than a running sum."""
+    return float(_evaluate(layout, table, factor, True).sum())
