@@ -14,6 +14,8 @@ from fastcpd.runtime.simd import first_lanes, lanes_of, load, splat, total
 from fastcpd.runtime.target import VECTOR_BYTES
 from fastcpd.runtime.threads import parts_for
 
+_GATHER_CYCLES = 5  # to fetch the factor row of one mode
+_REPEATS = 64  # of the shape in its list of limits, so that comparisons with it fill vectors
 _PADDING = np.zeros(VECTOR_BYTES // 4, np.float32)
 
 
@@ -74,8 +76,7 @@ def _tucker_entries(
 
 @functools.lru_cache(maxsize=16)
 def _limits(shape: tuple[int, ...]) -> np.ndarray:
-    """The shape, repeated often enough for the comparisons to fill vectors."""
-    return np.array(shape * 64, np.uintp)
+    return np.array(shape * _REPEATS, np.uintp)
 
 
 def all_within(coords: np.ndarray, shape: tuple[int, ...]) -> bool:
@@ -87,7 +88,7 @@ def all_within(coords: np.ndarray, shape: tuple[int, ...]) -> bool:
 
 def entries(core: np.ndarray, factors: Sequence[np.ndarray], coords: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` from a Tucker core, or from CP weights, at `coords` of dtype intp."""
-    parts = parts_for(len(out) * (core.size + 5 * len(factors)))
+    parts = parts_for(len(out) * (core.size + _GATHER_CYCLES * len(factors)))
     if core.ndim < len(factors):
         stacked = np.concatenate([*[factor.ravel() for factor in factors], core, _PADDING])
         _cp_entries(parts, stacked, mode_table(tuple(map(len, factors)), len(core)), len(core), read_only(coords), out)

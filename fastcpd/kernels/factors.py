@@ -18,6 +18,7 @@ from fastcpd.runtime.target import lanes
 from fastcpd.runtime.threads import parts_for
 
 _SHORT_FIBRE, _MANY = 512, 512  # elements, and fibres; starting one costs as much as a hundred elements
+_REUSES = 8  # of the product of the last two factors, which repay forming it
 
 
 def stack(factors: Sequence[np.ndarray]) -> np.ndarray:
@@ -107,7 +108,7 @@ def _khatri_rao(
 def _joins_last_two(factors: Sequence[np.ndarray], rows: int) -> bool:
     """Whether to multiply the last two factors first, so that fibres are fewer and longer."""
     last = factors[-1]
-    return len(factors) > 2 and last.size < _SHORT_FIBRE and rows >= len(last) * max(_MANY, 8 * len(factors[-2]))
+    return len(factors) > 2 and last.size < _SHORT_FIBRE and rows >= len(last) * max(_MANY, _REUSES * len(factors[-2]))
 
 
 def khatri_rao(factors: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:

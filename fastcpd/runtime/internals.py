@@ -189,9 +189,8 @@ class _Cache(caching.NullCache):
 
 def dispatcher(function: Callable[..., Any], allocates: bool, **options: Any) -> Any:
     """`njit` for a module-level function, cached on disk."""
-    compiled = numba.njit(**OPTIONS, **options, _nrt=allocates, no_cfunc_wrapper=True, pipeline_class=_Compiler)(
-        function
-    )
+    options |= {"_nrt": allocates, "no_cfunc_wrapper": True, "pipeline_class": _Compiler}
+    compiled = numba.njit(**OPTIONS, **options)(function)
     if _FILES:  # in an archive there are none, and a change would go unseen
         compiled._cache = _Cache(function)
     return compiled

@@ -114,9 +114,8 @@ def entry_point(function: Callable[..., Any]) -> Any:
 
 def jitable(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """Let entry points call a Python function too. They skip any `lru_cache` on it."""
-    overload(function, jit_options=OPTIONS | {"no_cfunc_wrapper": True}, strict=False)(
-        lambda *_: inspect.unwrap(function)
-    )
+    register = overload(function, jit_options=OPTIONS | {"no_cfunc_wrapper": True}, strict=False)
+    register(lambda *_: inspect.unwrap(function))
     return function
 
 

@@ -50,9 +50,8 @@ def scratch_of(_: Any, space: Any, part: Any) -> Any:
         whole, number = context.make_array(space)(context, builder, args[0]), args[1].type
         width = builder.extract_value(whole.shape, 1)
         row = builder.ptrtoint(builder.gep(whole.data, [builder.mul(args[1], width)]), number)
-        start = builder.inttoptr(
-            builder.add(row, builder.and_(builder.neg(row), number(CACHE_LINE - 1))), whole.data.type
-        )
+        to_next_line = builder.and_(builder.neg(row), number(CACHE_LINE - 1))
+        start = builder.inttoptr(builder.add(row, to_next_line), whole.data.type)
         size, stride = builder.sub(width, number(CACHE_LINE)), number(itemsize)
         share = context.make_array(flat)(context, builder)
         context.populate_array(share, data=start, shape=[size], strides=[stride], itemsize=stride, meminfo=None)
@@ -70,9 +69,8 @@ def _borrowed(context: Any, builder: Any, signature: Any, array: Any) -> Any:
 @intrinsic
 def as_input(_: Any, array: Any) -> Any:
     """`read_only` for compiled code."""
-    return array.copy(readonly=True)(array), lambda context, builder, kind, args: _borrowed(
-        context, builder, kind, *args
-    )
+    signature = array.copy(readonly=True)(array)
+    return signature, lambda context, builder, _, args: _borrowed(context, builder, signature, args[0])
 
 
 @intrinsic

@@ -155,10 +155,8 @@ def _store(
             ragged = lanes * next_strip((columns - direct) // lanes)[0]
         for count in (direct, ragged):
             multiply_block((rows, count, grid.rank), left, right, place, ahead)
-            right, place = (
-                Panel(right.array, right.at + count * grid.rank, grid.rank, 0, 0),
-                (scratch, 0, ragged, False),
-            )
+            right = Panel(right.array, right.at + count * grid.rank, grid.rank, 0, 0)
+            place = scratch, 0, ragged, False
         if ragged:
             source, target = Strided(as_input(scratch), 0, ragged, 1), Strided(out, at + direct, grid.length, 1)
             copy_tile(source, target, rows, grid.length - column - direct)

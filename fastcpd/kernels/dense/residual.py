@@ -19,6 +19,8 @@ from fastcpd.runtime.threads import parts_for
 _load_pair, _splat_pair = vector_makers(2)
 _APART = CACHE_LINE // 8  # float64 values between the sums of two parts, so that they share no cache line
 _COMPARE_AHEAD = 2048  # elements; at low ranks the tile has too few steps to fetch a whole block
+_IN_PLACE, _STAGED = 60_000, 1024  # elements of a block of Σ x²; one that is staged must stay in L1
+_CELLS_PER_SUM = 4  # of a slice, for each part, so that the parts' private sums stay smaller than the tensor
 
 
 @inlined
@@ -114,14 +116,11 @@ def squared_residual(source: Source, weights: Source | None, factors: Sequence[n
 def slice_residuals(source: Source, weights: Source | None, factors: Sequence[np.ndarray], axis: int) -> np.ndarray:
     """The sum over each slice along `axis`."""
     length, after = len(factors[axis]), math.prod(map(len, factors[axis + 1 :]))
-    cells = after * math.prod(map(len, factors[:axis]))  # of a slice; the parts' sums must not rival the tensor
-    arguments = block_arguments(factors, source.values.itemsize, 1 + cells // 4)
+    cells = after * math.prod(map(len, factors[:axis]))
+    arguments = block_arguments(factors, source.values.itemsize, 1 + cells // _CELLS_PER_SUM)
     totals = np.zeros((arguments[0], length + _APART))
     _compare(*arguments, *_compared(source, weights), after, totals)
     return totals[:, :length].sum(axis=0)
-
-
-_IN_PLACE, _STAGED = 60_000, 1024  # elements of a block; one that is staged must stay in L1
 
 
 @inlined

@@ -96,6 +96,7 @@ def descend(
 
 
 _STEPS = 3  # the most for each entry; the next sweep goes on from there
+_STEP_CYCLES = 10  # roughly, to start a step, and again for each entry that it scans
 _TIE = 1e-6  # a step levels two gradients, and rounding must not then choose between them
 _ENTRY, _DESCENT, _DIAGONAL, _TRANSFER, _GAIN, _GRAM = range(6)  # the rows of the scratch space
 
@@ -148,8 +149,8 @@ def _pairwise_steps(
             amount, gain = work[_TRANSFER * width + giver], work[_GAIN * width + giver]
             if not gain > enough:
                 break
-            gap = work[_DESCENT * width + taker] - work[_DESCENT * width + giver]
-            enough, tie = max(enough, SETTLED * gain), _TIE * gap
+            difference = work[_DESCENT * width + taker] - work[_DESCENT * width + giver]
+            enough, tie = max(enough, SETTLED * gain), _TIE * difference
             work[taker], work[giver] = work[taker] + amount, work[giver] - amount
             for c in range(0, count, lanes_of(work)):
                 turn = load(work, (_GRAM + taker) * width + c) - load(work, (_GRAM + giver) * width + c)
@@ -164,6 +165,6 @@ def _pairwise_steps(
 def improve_simplex_rows(members: np.ndarray, grams: np.ndarray, descents: np.ndarray, columns: np.ndarray) -> None:
     """Improve the `members` of `columns` in place, each row on its simplex. `descents` is `negative_gradients`."""
     count, width = len(members), padded(len(members), columns.dtype)
-    parts = parts_for(columns.shape[1] * count * (count + 10) * 10)
+    parts = parts_for(columns.shape[1] * count * (count + _STEP_CYCLES) * _STEP_CYCLES)
     space = np.zeros(workspace_shape(parts, (_GRAM + count) * width))  # the padding is computed with
     _pairwise_steps(parts, members, width, grams, descents, columns, space)

@@ -5,14 +5,8 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from fastcpd.kernels.update.row_blocks import (
-    BLOCK_ROWS,
-    block_starts,
-    clear_padding,
-    load_column,
-    parts_for_blocks,
-    read_block,
-)
+from fastcpd.kernels.update import row_blocks
+from fastcpd.kernels.update.row_blocks import BLOCK_ROWS, load_column, read_block
 from fastcpd.kernels.update.terms import HELD, unconstrained
 from fastcpd.runtime.jit import Kernel
 from fastcpd.runtime.memory import as_input, read_only, scratch_of, workspace
@@ -28,7 +22,7 @@ def gram_kernel(
 ) -> None:  # fmt: skip
     """Add AᵀA to `grams[part]`. A is `new` or, if `ahead` has rows, is written there as by `Grams.extrapolate`."""
     block, rank = scratch_of(space, part), new.shape[1]
-    for row in block_starts(len(new), part, parts):
+    for row in row_blocks.block_starts(len(new), part, parts):
         for i in range(row, min(row + BLOCK_ROWS, len(ahead))):
             for r in range(rank):
                 at, term = (uintp(i), uintp(r)), terms[uintp(r)]
@@ -36,7 +30,7 @@ def gram_kernel(
                 value = clip(value, kept * new[at] if kept else term.lower, term.upper)
                 ahead[at] = value if (new[at] != 0) & (term.form != HELD) else new[at]
         read_block(as_input(ahead) if len(ahead) else new, row, rank, block, 0)
-        clear_padding(block, len(new) - row, rank)
+        row_blocks.clear_padding(block, len(new) - row, rank)
         for r in range(rank):
             column = load_column(block, r * BLOCK_ROWS)
             for s in range(r + 1):
@@ -50,7 +44,7 @@ class Grams:
     """Gram matrices, in float64, for read-only factors of one shape."""
 
     def __init__(self, rows: int, rank: int, dtype: np.dtype) -> None:
-        parts = parts_for_blocks(rows, rank, 1)
+        parts = row_blocks.parts_for_blocks(rows, rank, 1)
         self._shape, self._nothing = (parts, rank, rank), np.empty((0, rank), dtype)
         self._kernel = gram_kernel.bind(parts, workspace(parts, rank * BLOCK_ROWS, np.dtype(np.float64)))
 

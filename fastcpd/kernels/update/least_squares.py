@@ -10,16 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.update.row_blocks import (
-    BLOCK_ROWS,
-    block_starts,
-    clear_padding,
-    load_column,
-    parts_for_blocks,
-    read_block,
-    splat_column,
-    write_block,
-)
+from fastcpd.kernels.update import row_blocks
+from fastcpd.kernels.update.row_blocks import BLOCK_ROWS, load_column, read_block, splat_column
 from fastcpd.kernels.update.symmetric import cholesky, entry, packed_size, set_entry
 from fastcpd.kernels.update.terms import HELD
 from fastcpd.runtime.jit import Kernel, compact, helper, inlined
@@ -31,6 +23,8 @@ SETTLED = 1e-3  # cycles end when one gains this share of what the first did
 _SINGULAR = 1e-11  # a pivot below this share of its diagonal entry may be only rounding
 _DAMPING = 1e-10  # the share by which the diagonal is then raised
 _LEAST_CURVATURE = 1e-300  # whose reciprocal is finite
+_ACTIVE_SET_CYCLES = 2  # of HALS before a Newton step, which find most of the entries that are at a bound
+_NEWTON_PASSES, _OWN_GRAM_PASSES = 3, 12  # a row's cost, in passes over H; reading an H of its own is the larger part
 
 # A row block holds `rank` columns of each of these, and then any matrices of its own.
 _FACTOR, _MTTKRP, _STEP, _FLOOR, SECTIONS = range(5)
@@ -59,7 +53,7 @@ def _negative_gradient(gram: Any, terms: np.ndarray, block: np.ndarray, r: int) 
 
 @compact
 def _objective(gram: Any, rows: int, rank: int, block: np.ndarray) -> float:
-    clear_padding(block, rows, rank)
+    row_blocks.clear_padding(block, rows, rank)
     result = 0.0
     for r in range(rank):
         column = _column(block, rank, _FACTOR, r)
@@ -84,8 +78,8 @@ def _newton(gram: Any, triangles: Any, terms: np.ndarray, block: np.ndarray, bou
     rank = len(terms)
     step_at = _STEP * rank * BLOCK_ROWS
     for r in range(rank):
-        pull = if_above(_column(block, rank, _FACTOR, r), 0.0, terms[r].l1 / 2, -terms[r].l1 / 2)
-        store(block, step_at + r * BLOCK_ROWS, _negative_gradient(gram, terms, block, r) - pull)
+        l1_gradient = if_above(_column(block, rank, _FACTOR, r), 0.0, terms[r].l1 / 2, -terms[r].l1 / 2)
+        store(block, step_at + r * BLOCK_ROWS, _negative_gradient(gram, terms, block, r) - l1_gradient)
     for r in range(rank):  # apart from the loop above, so that at high ranks each finds its section in L1
         value = _minus_columns(_column(block, rank, _STEP, r), triangles, r, (0, r), block, step_at)
         store(block, step_at + r * BLOCK_ROWS, value * entry(triangles[0], triangles[1], r, r))
@@ -111,9 +105,8 @@ def hals_cycle(gram: Any, terms: np.ndarray, block: np.ndarray) -> float:
         if terms[r].form != HELD:
             column, curvature = _column(block, rank, _FACTOR, r), entry(gram[0], gram[1], r, r) + terms[r].ridge
             reciprocal = 1.0 / curvature  # infinite where the data say nothing of an entry
-            moved = column + _negative_gradient(gram, terms, block, r) * if_above(
-                curvature, _LEAST_CURVATURE, reciprocal, 0.0
-            )
+            step = if_above(curvature, _LEAST_CURVATURE, reciprocal, 0.0)
+            moved = column + _negative_gradient(gram, terms, block, r) * step
             if terms[r].l1 > 0:
                 moved -= clip(moved, -terms[r].l1 / 2 * reciprocal, terms[r].l1 / 2 * reciprocal)
             moved = clip(moved, _column(block, rank, _FLOOR, r), terms[r].upper)
@@ -174,11 +167,11 @@ def _with_one_gram(
     if _factorised(gram, terms, noise, 0.0, triangles, top) < _SINGULAR and noise < _DAMPING:
         # Rounding can lift a zero pivot above `noise`, and steps along it would grow from sweep to sweep.
         _factorised(gram, terms, noise, _DAMPING, triangles, top)
-    for row in block_starts(len(old), part, parts):
+    for row in row_blocks.block_starts(len(old), part, parts):
         read_problem(terms, old, mttkrp, row, block)
         _newton(matrix, (triangles, top), terms, block, cycles > 0)
         _hals(matrix, terms, block, cycles)
-        write_block(block, row, new)
+        row_blocks.write_block(block, row, new)
         result += _objective(matrix, len(old) - row, rank, block)
     sums[part] = result
 
@@ -192,12 +185,12 @@ def _with_own_grams(
     block, rank, result = scratch_of(space, part), len(terms), 0.0
     size = rank * (rank + 1) // 2
     matrix, top = (block, SECTIONS * rank * BLOCK_ROWS), (SECTIONS * rank + size) * BLOCK_ROWS
-    for row in block_starts(len(old), part, parts):
+    for row in row_blocks.block_starts(len(old), part, parts):
         read_problem(terms, old, mttkrp, row, block)
         read_block(as_input(grams), row, size, block, matrix[1])
         if len(floor):
             read_block(as_input(floor), row, rank, block, _FLOOR * rank * BLOCK_ROWS)
-        _hals(matrix, terms, block, min(cycles, 2))
+        _hals(matrix, terms, block, min(cycles, _ACTIVE_SET_CYCLES))
         # With a factorisation of its own, a row can hold just those entries that are at a limit.
         for r in range(rank):
             column, (low, high) = _column(block, rank, _FACTOR, r), _limits(terms, block, r)
@@ -207,7 +200,7 @@ def _with_own_grams(
         cholesky(block, matrix[1], rank, noise / 4, block, top)
         _newton(matrix, (block, top), terms, block, cycles > 0)
         _hals(matrix, terms, block, cycles)
-        write_block(block, row, new)
+        row_blocks.write_block(block, row, new)
         result += _objective(matrix, len(old) - row, rank, block)
     sums[part] = result
 
@@ -223,7 +216,7 @@ def shared_gram_solver(rows: int, terms: np.ndarray, noise: float, cycles: int) 
     `terms` has a TERM for each column. `noise` is the relative size below which a pivot counts as zero.
     """
     rank, cycles = len(terms), _needed(cycles, terms)
-    parts = parts_for_blocks(rows, rank, 3 + cycles / 2)
+    parts = row_blocks.parts_for_blocks(rows, rank, _NEWTON_PASSES + cycles / 2)
     sums, triangles = np.empty(parts), np.empty((parts * rank, rank))
     space = workspace(parts, SECTIONS * rank * BLOCK_ROWS, sums.dtype)
     kernel = _with_one_gram.bind(parts, sums, space, triangles, noise, terms, cycles)
@@ -239,7 +232,7 @@ def shared_gram_solver(rows: int, terms: np.ndarray, noise: float, cycles: int) 
 def row_gram_solver(rows: int, terms: np.ndarray, noise: float, cycles: int) -> Solver:
     """The same for packed Gram matrices, of all `rows` or of some. A `floor` replaces the lower bounds."""
     rank, cycles = len(terms), _needed(cycles, terms)
-    parts = parts_for_blocks(rows, rank, 12 + rank / 6 + cycles)
+    parts = row_blocks.parts_for_blocks(rows, rank, _OWN_GRAM_PASSES + rank / 6 + cycles)  # Cholesky takes rank³/6
     sums, no_floor = np.empty(parts), np.empty((0, rank))
     space = workspace(parts, (SECTIONS * rank + 2 * packed_size(rank)) * BLOCK_ROWS, sums.dtype)
     kernel = _with_own_grams.bind(parts, sums, space, noise, terms, cycles)

@@ -1,6 +1,7 @@
 """Weighted proximal maps: minimise Σ dᵢ aᵢ² - 2 zᵢ aᵢ + g(a) over one column a, for positive d.
 
-Where cells are missing, each row has a weight of its own. All arrays are rows of `work`.
+Where cells are missing, each row has a weight of its own. `term` is the column's `TERM`, which describes g.
+All arrays are rows of `work`: D and Z are d and z, FLOOR the lower bounds, and OLD and NEW the column.
 """
 
 import math
@@ -16,13 +17,15 @@ WORK_ROWS = _SPARE + 8
 _START, _WEIGHT, _SUM, _GAIN = range(4)  # what `_pool` keeps of each prefix
 _ROUNDING = 1e-14  # iterations end at this relative error, a few dozen roundings
 _NEWTON_STEPS, _SECANT_STEPS = 100, 60  # safeguards, far above what convergence takes
+_SWITCHES = 4  # for each entry: a safeguard too, since rounding could make one leave and rejoin a bound for ever
 
 
 @helper
 def _entrywise(term: Any, shift: float, work: np.ndarray) -> None:
+    """Soft thresholding, then clipping. Here and below, `shift` is added to d."""
     for i in range(work.shape[1]):
-        ttm = work[Z, i] - min(max(work[Z, i], -term.l1 / 2), term.l1 / 2)
-        work[NEW, i] = min(max(ttm / (work[D, i] + shift), work[FLOOR, i]), term.upper)
+        thresholded = work[Z, i] - min(max(work[Z, i], -term.l1 / 2), term.l1 / 2)
+        work[NEW, i] = min(max(thresholded / (work[D, i] + shift), work[FLOOR, i]), term.upper)
 
 
 @helper
@@ -187,7 +190,7 @@ def _smooth(term: Any, work: np.ndarray) -> None:
     rows = work.shape[1]
     for i in range(rows):
         work[_SPARE, i] = -1 if work[OLD, i] <= term.lower else 1 if work[OLD, i] >= term.upper else 0
-    for _ in range(4 * rows + 50):
+    for _ in range(_SWITCHES * rows + _NEWTON_STEPS):
         _solve_chain(term, work)
         if not (_switch_sides(term, work, -1) or _switch_sides(term, work, 1)):
             break
@@ -232,6 +235,7 @@ def _find_multiplier(term: Any, work: np.ndarray) -> None:
 
 @helper
 def _pull_into_ball(term: Any, even: bool, work: np.ndarray) -> None:
+    """The minimiser of norm 1. With equal weights it is the unconstrained one, scaled."""
     if not even:
         _find_multiplier(term, work)
     norm, rise = _norm(work, NEW), 0.0

@@ -13,13 +13,16 @@ from fastcpd.runtime.target import VECTOR_BYTES
 from fastcpd.runtime.threads import parts_for
 
 _REGISTERS = 8  # enough independent sums to hide the latency of a multiply-add
+_TRANSPOSE_CYCLES, _PRODUCTS_PER_CYCLE = 4, 8  # to move an entry in and out; two multiply-adds of four lanes
 BLOCK_ROWS = _REGISTERS * VECTOR_BYTES // 8
 load_column, splat_column = vector_makers(_REGISTERS)
 
 
-def parts_for_blocks(rows: int, rank: int, cycles: float) -> int:
-    """The parts for work that goes `cycles` times through a rank x rank matrix for each row."""
-    return min(parts_for(rows * rank * (4 + cycles * rank / 8)), -(-rows // BLOCK_ROWS))
+def parts_for_blocks(rows: int, rank: int, passes: float) -> int:
+    """The parts for work that makes that many `passes` over a rank x rank matrix for each row."""
+    return min(
+        parts_for(rows * rank * (_TRANSPOSE_CYCLES + passes * rank / _PRODUCTS_PER_CYCLE)), -(-rows // BLOCK_ROWS)
+    )
 
 
 @helper

@@ -1,8 +1,12 @@
-"""What is asked of one column of a factor, as kernels read it."""
+"""The constraints and penalties of one column of a factor, as a record that kernels read.
+
+A `TERM` describes that column's term of the objective: bounds, L1 and ridge, and at most one proximal map that
+couples the column's entries, which is its `form`.
+"""
 
 import numpy as np
 
-# A column's shape. Kernels leave a HELD one alone: it is fixed, or another solver's to move.
+# Penalties come before sets, which start at TOP_K. Kernels leave a HELD column alone: it is fixed, or Python moves it.
 FREE, HELD, SMOOTH, GROUP_LASSO, TOP_K, RISING, FALLING, UNIMODAL, SIMPLEX = range(9)
 
 TERM = np.dtype(
