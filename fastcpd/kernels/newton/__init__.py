@@ -1,0 +1,1 @@
+"""Damped Gauss-Newton steps on all factors at once, in float64."""
