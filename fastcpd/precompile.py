@@ -21,6 +21,8 @@ def warmup() -> None:
     for dtype in (np.float64, np.float32):
         tensor = np.arange(32**3, dtype=dtype).reshape(32, 32, 32)
         model = cp(tensor, 1, constraints={0: NonNegative()}, tol=0, max_iter=2, progress=False).model
+        for constraints in (None, NonNegative()):  # the default start, and Gauss-Newton steps
+            cp(tensor, 3, constraints=constraints, progress=False)
         mttkrp(tensor, model.factors, 0)
         mode_dot(tensor, model.factors[0].T, 0)
         khatri_rao(model.factors)

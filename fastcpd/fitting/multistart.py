@@ -17,13 +17,15 @@ from fastcpd.solvers.objective import Objective
 
 _START_BYTES = 1000  # of Python objects around each start's arrays
 
+# Puts a method's own stopping rules among those of the options: the progress bar, the callback, time and sweeps.
+Limits = Callable[[list[solvers.Rule]], list[solvers.Rule]]
+
 
 class Method(NamedTuple):
     """How one kind of model is fitted to a problem."""
 
     problem: Objective
-    step: Callable[[], solvers.Step]  # for one start
-    start: Callable[[Any], solvers.State]  # from an `init`
+    solve: Callable[[int, Limits], solvers.Trace]  # runs the start of that number
     to_model: Callable[[Any, solvers.State], Any]
     evaluate_model: Callable[[Any, Any], tuple[float, float]]  # a model's true objective and relative error
 
@@ -85,24 +87,29 @@ class Options:
             checks.function(callback, "callback")
         self.callback, self.progress = callback, progress
 
-    def run(self, method: Method, init: Any, clock: Stopwatch) -> dict[str, Any]:
+    def run(self, method: Method, clock: Stopwatch) -> dict[str, Any]:
         """The fields of the start with the lowest objective, and `starts`."""
-        problem = method.problem
+        problem, reported = method.problem, 0
 
         def called_back(trace: solvers.Trace) -> str | None:
-            if not (self.callback and trace.objectives):
+            nonlocal reported
+            if not self.callback or len(trace.objectives) == reported:  # a resumed run asks again
                 return None
+            reported = len(trace.objectives)
             objective = trace.best.objective / problem.tensor.scale / problem.tensor.scale
             return "callback" if self.callback(Progress(len(trace.objectives), objective, method, trace.best)) else None
 
         def timed_out(trace: solvers.Trace) -> str | None:
             return "max_time" if trace.objectives and clock.working >= self.seconds else None
 
-        rules = [called_back, solvers.converged(problem, self.tol), timed_out, solvers.after_sweeps(self.max_iter)]
+        def limits(own: list[solvers.Rule]) -> list[solvers.Rule]:
+            return [*drawing(number), called_back, *own, timed_out, solvers.after_sweeps(self.max_iter)]
+
         outcomes = []
         with progress_bar(self.progress, problem, self.max_iter, self.n_starts, clock) as drawing:
             for number in range(self.n_starts):
-                trace = solvers.run(method.step(), method.start("random" if number else init), drawing(number) + rules)
+                reported = 0
+                trace = method.solve(number, limits)
                 outcomes.append(_outcome(method, trace))
                 if trace.stop_reason == "callback" or clock.working >= self.seconds:
                     break

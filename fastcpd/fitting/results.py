@@ -32,7 +32,7 @@ class Start(Generic[Model]):
         The loss plus the penalties.
     n_iter : int
         Sweeps run.
-    stop_reason : {"converged", "max_iter", "max_time", "callback"}
+    stop_reason : {"converged", "diverged", "stalled", "max_iter", "max_time", "callback"}
     history : ndarray of shape (n_iter,)
         The best objective so far, after each sweep.
     """
@@ -135,7 +135,7 @@ class CPResult(Result[CPModel]):
         The loss plus the penalties.
     n_iter : int
         Sweeps run.
-    stop_reason : {"converged", "max_iter", "max_time", "callback"}
+    stop_reason : {"converged", "diverged", "stalled", "max_iter", "max_time", "callback"}
     history : ndarray of shape (n_iter,)
         The best objective so far, after each sweep.
     starts : tuple of Start

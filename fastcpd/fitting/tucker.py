@@ -1,12 +1,12 @@
 """The Tucker decomposition."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from fastcpd.fitting.multistart import Method, Options, Progress
+from fastcpd import solvers
+from fastcpd.fitting.multistart import Limits, Method, Options, Progress
 from fastcpd.fitting.results import Setting, TuckerResult
 from fastcpd.fitting.warnings import refuse_unobserved, warn_if_unfinished, warn_if_unobserved
 from fastcpd.runtime.blas import serial_blas
@@ -65,10 +65,12 @@ def tucker(
     with stopwatch() as clock, serial_blas:
         problem = Tucker(tensor, ranks, observed)
         refuse_unobserved(problem)
-        start = functools.partial(initial_tucker, problem, rng=options.generator)
-        found = options.run(
-            Method(problem, lambda: tucker_step(problem), start, to_tucker, evaluate_tucker), init, clock
-        )
+
+        def solve(number: int, limits: Limits) -> solvers.Trace:
+            start = initial_tucker(problem, "random" if number else init, rng=options.generator)
+            return solvers.run(tucker_step(problem), start, limits([solvers.converged(problem, options.tol)]))
+
+        found = options.run(Method(problem, solve, to_tucker, evaluate_tucker), clock)
     data = problem.data
     fit = TuckerResult(**found, setting=Setting("gaussian", ((),) * len(problem.shape), data.mask(), data.labels))
     warn_if_unobserved(problem, range(len(problem.shape)))

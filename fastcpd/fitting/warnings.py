@@ -10,17 +10,16 @@ import numpy as np
 from fastcpd.fitting.results import CPResult, Result
 from fastcpd.runtime.memory import read_only
 from fastcpd.solvers import Problem
-from fastcpd.solvers.cp.normalize import reciprocal
+from fastcpd.solvers.cp.degeneracy import cancelling_group
 from fastcpd.solvers.objective import Objective
 from fastcpd.tensors.labels import listed
 
-CANCELLING = -0.85  # the product of cosines below which two components mostly undo each other
-_NAMED = 8  # slices or pairs in a warning
+_NAMED = 8  # slices or components in a warning
 _silenced: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", default=())
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit ran out of sweeps."""
+    """A fit ran out of sweeps, or stalled."""
 
 
 class DegeneracyWarning(UserWarning):
@@ -65,30 +64,35 @@ def warn_if_unobserved(problem: Objective, modes: Iterable[int]) -> None:
 
 
 def warn_if_unfinished(fit: Result, tol: float) -> None:
-    """Warn that the sweeps ran out, unless the caller asked for a fixed number."""
+    """Warn that the fit stalled, or that the sweeps ran out, unless the caller asked for a fixed number."""
     if fit.stop_reason == "max_iter" and tol and fit.n_iter:
         message = f"the fit did not converge in {fit.n_iter} sweeps; raise max_iter or tol"
         _warn(message, ConvergenceWarning)
-
-
-def warn_if_degenerate(fit: CPResult, problem: Problem) -> None:
-    """Name the pairs of components that cancel. A matrix's components are arbitrary anyway."""
-    weights, factors = fit.model
-    if len(factors) < 3 or not fit.n_iter:
-        return
-    products = problem.workspace.grams.product([read_only(factor).reshape(factor.shape) for factor in factors])
-    norms = np.sqrt(products.diagonal())
-    scales = np.sign(weights) * reciprocal(norms)
-    cosines = products * scales * scales[:, None]
-    if cosines.min() >= CANCELLING:
-        return
-    sizes = np.abs(weights) * norms
-    matters = sizes > np.sqrt(problem.eps) * sizes.max()
-    pairs = [(r, s) for r, s in np.argwhere(cosines < CANCELLING) if r < s and matters[r] and matters[s]]
-    if pairs:
-        named = listed(pairs, _NAMED, lambda pair: f"{pair[0]} and {pair[1]} (cosine product {cosines[pair]:.2f})")
+    elif fit.stop_reason == "stalled":
         message = (
-            f"the fit is degenerate: components {named} cancel each other and should not be interpreted; "
-            "try a lower rank or NonNegative()"
+            f"the fit stalled after {fit.n_iter} sweeps, short of a stationary point; try another start or a lower rank"
         )
-        _warn(message, DegeneracyWarning)
+        _warn(message, ConvergenceWarning)
+
+
+def warn_if_degenerate(fit: CPResult, problem: Problem) -> bool:
+    """Name the components that cancel, and return whether any do. A matrix's components are arbitrary anyway."""
+    weights, factors = fit.model
+    if not (problem.can_degenerate and fit.n_iter and weights.any()):
+        return False
+    products = problem.workspace.grams.product([read_only(factor).reshape(factor.shape) for factor in factors])
+    relative = weights / np.float64(np.abs(weights).max())
+    products = products * relative * relative[:, None]
+    matters = products.diagonal() > problem.eps * products.diagonal().max()
+    cancellation, members = cancelling_group(products * matters * matters[:, None])
+    if not members and fit.stop_reason != "diverged":
+        return False
+    named = f"{listed(members[:-1], _NAMED)} and {members[-1]} " if members else ""
+    ratio = f" (their squared norms add up to {cancellation:.3g} times that of their sum)" if members else ""
+    ending = {"diverged": ", and kept growing, so the fit was stopped", "max_iter": ", and the sweeps ran out"}
+    message = (
+        f"the fit is degenerate: components {named}cancel each other{ratio}{ending.get(fit.stop_reason, '')}; "
+        "they should not be interpreted; try a lower rank, NonNegative() or Ridge()"
+    )
+    _warn(message, DegeneracyWarning)
+    return True

@@ -2,12 +2,13 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastcpd.checks import FLOAT64
-from fastcpd.constraints.solvers import BlockSolver
+from fastcpd.constraints.solvers import BlockSolver, joined
 from fastcpd.kernels.update.symmetric import packed_size, places
 from fastcpd.storage.base import Factors, Ranges, Storage, model_values
 from fastcpd.storage.plan import FactorGrams, Plan
@@ -18,6 +19,8 @@ from fastcpd.tensors.coo import from_sorted
 KEPT = 0.45  # the share of itself that an entry keeps in one step, where the model must stay positive
 _LEAST_CURVATURE = 1e-8  # of a row's largest; where the loss is flat, a Newton step would be infinite
 _STIFFER, _TRIES = 4.0, 24  # a step that fails is retried with this much more curvature, down to rounding
+
+Slopes = Iterator[tuple[slice, np.ndarray, np.ndarray]]
 
 
 class Accuracy:
@@ -119,7 +122,12 @@ class DataFit:
 
     def gradient(self, factors: Factors, mode: int) -> np.ndarray:
         """Its derivative with respect to one factor."""
-        return 2 * self._newton_sums(factors, mode)[:, -self.rank :]
+        return joined([gradient for _, gradient, _ in self.slopes(factors, mode)])
+
+    def slopes(self, factors: Factors, mode: int) -> Slopes:
+        """Ranges of one factor's rows, each with the gradient and the diagonal of the Hessian that `update` uses."""
+        sums = 2 * self._newton_sums(factors, mode)
+        yield slice(None), sums[:, -self.rank :], sums[:, places(self.rank).diagonal()]
 
     def slice_deviances(self, factors: Factors, mode: int) -> np.ndarray:
         """Σ weight · deviance over each slice of `mode`."""

@@ -11,14 +11,16 @@ import numpy as np
 from fastcpd.constraints.solvers import BlockSolver, joined
 from fastcpd.kernels.update.symmetric import packed_size, places, triangle
 from fastcpd.losses.base import Loss
-from fastcpd.losses.data_fit import Accuracy, DataFit
+from fastcpd.losses.data_fit import Accuracy, DataFit, Slopes
 from fastcpd.models import CPModel
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.storage.base import Factors, Ranges, RowGrams, Storage
+from fastcpd.tensors.boxes import ranges
 
 _PLENTY = 20  # known cells in a slice, for each component, with which a row needs no damping
 _DAMPING = 0.5  # known cells' worth of squared error that holds a row back, where nearly all its cells are missing
 _UNTHREADED = 2048  # entries of a factor below which BLAS does not wake its threads
+_RANGE = 1 << 17  # multiplications of a product that BLAS leaves to one thread
 _TRUSTED_POWER = 2 / 3  # of eps: an objective below that share of ‖X‖² has under a third of its digits left
 _MTTKRP_ROUNDING = 32  # the error of a long sum of products, in units of eps
 
@@ -94,14 +96,19 @@ class LeastSquaresFit(DataFit):
             return self.grams.product(factors, mode)
         return np.concatenate([grams[:, places(self.rank)] for _, grams in self._row_grams(factors, mode)], dtype=float)
 
-    def gradient(self, factors: Factors, mode: int) -> np.ndarray:
-        own, mttkrp = factors[mode], self.plan.mttkrp(factors, mode)
+    def slopes(self, factors: Factors, mode: int) -> Slopes:
+        own, mttkrp, whole = factors[mode], self.plan.mttkrp(factors, mode), self.grams.product(factors, mode)
         if not self._row_grams:
-            return 2 * (np.einsum("ir,rs->is", own, self.grams.product(factors, mode)) - mttkrp)
-        found = self._row_grams(factors, mode)
-        return 2 * (
-            joined([np.einsum("irs,is->ir", grams[:, places(self.rank)], own[rows]) for rows, grams in found]) - mttkrp
-        )
+            for rows in ranges(len(own), 1 + _RANGE // self.rank**2):
+                yield rows, 2 * (own[rows] @ whole - mttkrp[rows]), 2 * whole.diagonal()
+            return
+        for rows, grams in self._row_grams(factors, mode):
+            damping = self._damping[mode]
+            added = 0 if damping is None else damping[rows] * whole.diagonal()
+            pulled = np.zeros(own[rows].shape)
+            for r, column in enumerate(places(self.rank)):
+                pulled += grams[:, column] * own[rows, r, None]
+            yield rows, 2 * (pulled - mttkrp[rows]), 2 * (grams[:, places(self.rank).diagonal()] + added)
 
     def slice_deviances(self, factors: Factors, mode: int) -> np.ndarray:
         return self.tensor.slice_residuals(factors, mode)

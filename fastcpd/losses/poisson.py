@@ -18,11 +18,13 @@ from fastcpd.kernels.sparse.rows import COUNTS, log_likelihood
 from fastcpd.kernels.update.symmetric import places
 from fastcpd.kernels.update.terms import HELD
 from fastcpd.losses.base import Loss
-from fastcpd.losses.data_fit import KEPT, Accuracy, DataFit
+from fastcpd.losses.data_fit import KEPT, Accuracy, DataFit, Slopes
 from fastcpd.models import CPModel
 from fastcpd.storage.base import Factors, Ranges, Storage, full_exposure
+from fastcpd.storage.dense import PIECE
 from fastcpd.storage.row_grams import ListedGrams
 from fastcpd.storage.scans import count_cells, refuse_cells
+from fastcpd.tensors.boxes import ranges
 
 _NEGLIGIBLE = 0.05  # the share of the smallest count that a row's entries may give up by becoming zero
 _TRACE = 1e-12  # the share of the smallest count below which an entry is dropped
@@ -79,6 +81,11 @@ class _Counts:
         """Their sum, and the smallest."""
         return float(self._cells.values.sum(dtype=np.float64)), float(self._cells.values.min(initial=np.inf))
 
+    def least_loss(self) -> float:
+        """Σ x - x log x, which is the loss of a perfect model if no cell has a weight."""
+        pieces = (self._cells.values[some].astype(np.float64) for some in ranges(len(self._cells.values), PIECE))
+        return sum(float((x - _x_log(x, x)).sum()) for x in pieces)
+
     def newton_sums(self, factors: Factors, mode: int) -> Ranges:
         """For each row, Σ x bbᵀ/m², packed, and then Σ x b/m, where b is a Khatri-Rao row and m the model there."""
         return self._sums(factors, mode)
@@ -90,7 +97,8 @@ class _Counts:
 
 class _CountAccuracy(Accuracy):
     def tolerance_scale(self, objective: float) -> float:
-        return self.magnitude
+        """Half the deviance, which a background does not raise; or Σ x, if counts are so sparse that it is less."""
+        return min(self.magnitude, super().tolerance_scale(objective))
 
 
 class PoissonFit(DataFit):
@@ -101,15 +109,21 @@ class PoissonFit(DataFit):
         self._counts = self.tensor.parts(_Counts, self.rank)
         totals, smallest = zip(*self._counts.each(_Counts.extent), strict=True)
         self._smallest, eps = min(smallest), float(np.finfo(self.tensor.dtype).eps)
-        return _CountAccuracy(eps**2 + 4 * math.ulp(1) if self.tensor.complete else eps, sum(totals))
+        if self.tensor.unweighted is self.tensor:
+            least = sum(self._counts.each(_Counts.least_loss))
+        else:
+            ones = [np.ones((length, 1), self.tensor.dtype) for length in self.tensor.shape]
+            least = float(self._by_slice(lambda x, _: x - _x_log(x, x), ones, 0).sum())
+        return _CountAccuracy(eps**2 + 4 * math.ulp(1) if self.tensor.complete else eps, sum(totals), least)
 
     def value(self, factors: Factors) -> float:
         expected = np.einsum("ir,ir->", self.tensor.exposure(factors, 0), factors[0], dtype=np.float64)
         return float(expected) - self._counts.total(_Counts.log_likelihood, factors)
 
-    def gradient(self, factors: Factors, mode: int) -> np.ndarray:
-        found = self._counts.by_rows(_Counts.newton_sums, factors, mode)
-        return self.tensor.exposure(factors, mode) - joined([sums[:, -self.rank :] for _, sums in found])
+    def slopes(self, factors: Factors, mode: int) -> Slopes:
+        exposure = self.tensor.exposure(factors, mode)
+        for rows, sums in self._counts.by_rows(_Counts.newton_sums, factors, mode):
+            yield rows, exposure[rows] - sums[:, -self.rank :], sums[:, places(self.rank).diagonal()]
 
     def slice_deviances(self, factors: Factors, mode: int) -> np.ndarray:
         expected = np.einsum("ir,ir->i", self.tensor.exposure(factors, mode), factors[mode], dtype=np.float64)

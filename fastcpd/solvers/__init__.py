@@ -11,13 +11,16 @@ True
 """
 
 from fastcpd.solvers.cp.balance import rebalance
-from fastcpd.solvers.cp.compression import leap
 from fastcpd.solvers.cp.init import initial_state
+from fastcpd.solvers.cp.leaps import leap
+from fastcpd.solvers.cp.newton import gauss_newton
 from fastcpd.solvers.cp.normalize import to_model
 from fastcpd.solvers.cp.problem import Block, LeastSquares, Poisson, Problem
 from fastcpd.solvers.cp.reseed import revive
+from fastcpd.solvers.cp.stopping import diverged, stationary
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import Rule, Trace, after_sweeps, converged, run
+from fastcpd.solvers.starts.default import best_start
 from fastcpd.solvers.state import BlockStep, State, Step
 from fastcpd.solvers.sweeps import extrapolate, sweep
 
@@ -32,14 +35,18 @@ __all__ = [
     "Step",
     "Trace",
     "after_sweeps",
+    "best_start",
     "block_update",
     "converged",
+    "diverged",
     "extrapolate",
+    "gauss_newton",
     "initial_state",
     "leap",
     "rebalance",
     "revive",
     "run",
+    "stationary",
     "sweep",
     "to_model",
 ]

@@ -24,7 +24,7 @@ class Trace(NamedTuple):
     stop_reason : str or None
         What the rule that ended the run returned.
     last : State or None
-        Where a finished run got to, with all that its step carries along.
+        Where the run has got to, with all that its step carries along.
     """
 
     best: State
@@ -76,9 +76,11 @@ def run(step: Step, state: State | Trace, rules: Sequence[Rule]) -> Trace:
         if math.isnan(state.objective):
             raise FloatingPointError(f"the objective is NaN after step {len(trace.objectives) + 1}")
         trace.objectives.append(state.objective)
-        if state.objective <= trace.best.objective:
+        best = trace.best
+        if state.objective <= best.objective:
             # Without its momentum, which would keep one more copy of the factors alive.
-            trace = Trace(State(state.factors, state.objective, state.n_iter, None, state.core), trace.objectives)
+            best = State(state.factors, state.objective, state.n_iter, None, state.core)
+        trace = Trace(best, trace.objectives, None, state)
 
 
 _WINDOW = 4  # sweeps over which progress is judged
@@ -122,7 +124,8 @@ def _stalled(objectives: list[float]) -> bool:
 def converged(problem: Objective, tol: float) -> Rule:
     """Stop with "converged" once the objective moves by less than `tol` of itself per sweep.
 
-    For counts, the share is of their sum. It is judged over four sweeps, and a rise counts as movement.
+    For counts, the share is of half the deviance, or of their sum if that is less. It is judged over four sweeps,
+    and a rise counts as movement.
 
     Parameters
     ----------

@@ -10,10 +10,7 @@ from fastcpd.storage.base import Storage
 
 _EXACT = 256  # mode length up to which one pass builds the whole Gram matrix
 _POWER_PASSES, _SPARE_VECTORS = 4, 4  # of randomised subspace iteration (Halko, Martinsson and Tropp 2011)
-_SHORT, _NEAR_RANK = (
-    64,
-    4,
-)  # up to this length, or this multiple of the rank, an exact solve is as quick as an iteration
+_SHORT, _NEAR_RANK = 64, 4  # up to this length, or multiple of the rank, an exact solve is as quick as an iteration
 _FAINT = 1e-6  # an eigenvalue below this share of the largest has lost too many digits to the squaring
 
 TimesGram = Callable[[np.ndarray | None], np.ndarray]

@@ -64,6 +64,8 @@ class Storage(abc.ABC):
     complete = True  # if not, cells have weights, 0 where missing, and products see each value times its weight
     implicit_zeros = False  # whether cells that `pieces` leaves out are zeros of weight 1
     compressible = False  # whether `projected` costs about one pass over the tensor
+    fillable = False  # whether it is incomplete, and has `filled`
+    convertible = False  # whether it has `converted`
     # The share of ‖X‖² that `squared_residual` loses to cancellation.
     residual_noise = 8 * float(np.finfo(np.float64).eps)
 
@@ -100,6 +102,10 @@ class Storage(abc.ABC):
     def projected(self, bases: Sequence[Any]) -> np.ndarray:
         """The tensor times the transpose of each mode's basis. None leaves a mode whole."""
         self.refuse("compression")
+
+    def filled(self, factors: Factors) -> "Storage":
+        """A `compressible` tensor with the known cells of this one, and the model's values in the others."""
+        self.refuse("filling its missing cells")
 
     # Parts and values
 

@@ -1,13 +1,16 @@
-"""A tensor projected onto a few vectors in each mode, which stands in for it during cheap sweeps."""
+"""Stand-ins for a tensor: its projection onto a few vectors in each mode, and its completion by a model."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastcpd.storage.base import Storage
-from fastcpd.storage.dense import Bases, Dense
+from fastcpd.storage.dense import PIECE, Bases, Dense, nan_filled
 from fastcpd.storage.plan import Plan
+from fastcpd.tensors.boxes import box_steps, tiles
 
 
 def _within(basis: np.ndarray | None, factor: np.ndarray) -> np.ndarray:
@@ -68,3 +71,41 @@ class Compressed(Storage):
             kept, lost = coordinates.T @ coordinates, rest.T @ rest
             inside, outside = inside * kept, outside * (kept + lost) + inside * lost
         return self.core.squared_residual(small) + max(0.0, float(outside.sum()))
+
+
+class Filled(Storage):
+    """`scale * array`, with a model's values where that is NaN. It is made a box at a time, whenever it is read."""
+
+    compressible = True
+
+    def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float, factors: Sequence[np.ndarray]) -> None:
+        self._array, self.dtype, self.scale, self.shape, self._factors = array, dtype, scale, array.shape, factors
+        self._kept = list(self._made()) if array.size <= PIECE else []
+
+    def _made(self) -> Iterator[tuple[tuple[slice, ...], Dense]]:
+        for box in tiles(self.shape, box_steps(self.shape, PIECE)):
+            *leading, last = (factor[rows] for factor, rows in zip(self._factors, box, strict=True))
+            model = functools.reduce(lambda rows, factor: rows[..., None, :] * factor, leading) @ last.T
+            values = nan_filled(self._array[box] * np.float64(self.scale), model)
+            yield box, Dense(values.astype(self.dtype, copy=False), self.dtype)
+
+    def _boxes(self) -> Iterator[tuple[tuple[slice, ...], Dense]]:
+        return iter(self._kept) if self._kept else self._made()
+
+    def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+        out = np.zeros((self.shape[mode], factors[0].shape[1]), self.dtype)
+        for box, part in self._boxes():
+            out[box[mode]] += part.mttkrp([factor[rows] for factor, rows in zip(factors, box, strict=True)], mode)
+        return out
+
+    @functools.cached_property
+    def squared_norm(self) -> float:
+        return math.fsum(part.squared_norm for _, part in self._boxes())
+
+    def projected(self, bases: Bases) -> np.ndarray:
+        out = np.zeros([n if b is None else b.shape[1] for n, b in zip(self.shape, bases, strict=True)], self.dtype)
+        for box, part in self._boxes():
+            pairs = list(zip(bases, box, strict=True))
+            place = tuple(rows if basis is None else slice(None) for basis, rows in pairs)
+            out[place] += part.projected([basis if basis is None else basis[rows] for basis, rows in pairs])
+        return out

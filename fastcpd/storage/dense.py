@@ -51,7 +51,7 @@ class Dense(Storage):
     is mode `modes[i]`, and mode n is axis `axes[n]`.
     """
 
-    residual_noise, compressible = 0.0, True
+    residual_noise, compressible, convertible = 0.0, True, True
 
     def __init__(self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> None:
         self.array, self.dtype, self.scale, self.shape = array, dtype, scale, array.shape
@@ -112,6 +112,8 @@ class Dense(Storage):
     def projected(self, bases: Bases) -> np.ndarray:
         """The tensor times each transposed basis. Where the first product would rival it, a slab at a time."""
         modes = cheapest_order({mode: basis.shape for mode, basis in enumerate(bases) if basis is not None})
+        if not modes:
+            return np.multiply(self.array, np.float64(self.scale), out=np.empty(self.shape, self.dtype))
         length, width = bases[modes[0]].shape
         first_product = self.array.size // length * width * self.dtype.itemsize
         cut = max(self.modes, key=lambda mode: (mode != modes[0], min(self.shape[mode], 8)))

@@ -21,7 +21,7 @@ _VECTORS = 4  # multiplied by a Gram matrix at a time, since each needs a number
 class Sparse(Storage):
     """The tensor `scale * coo`, multiplied in `dtype`."""
 
-    implicit_zeros = True
+    implicit_zeros = convertible = True
 
     def __init__(self, coo: COO, dtype: np.dtype, scale: float = 1.0) -> None:
         self.coo, self.dtype, self.scale, self.shape = coo, dtype, scale, coo.shape

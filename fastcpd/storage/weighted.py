@@ -11,6 +11,7 @@ from fastcpd.kernels.dense.source import FILLED, KNOWN, Source
 from fastcpd.kernels.sparse.rows import ONES, VALUES
 from fastcpd.kernels.update.symmetric import packed_size
 from fastcpd.storage.base import Cells, RowGrams, full_exposure
+from fastcpd.storage.compressed import Filled
 from fastcpd.storage.dense import PIECE, Dense
 from fastcpd.storage.plan import FactorGrams
 from fastcpd.storage.row_grams import CANCELLED, DenseGrams, ListedGrams
@@ -31,7 +32,7 @@ class WeightedDense(Dense):
     Any `weights` are laid out as the array is, and are 0 exactly where it is NaN.
     """
 
-    complete = compressible = False
+    complete, compressible, fillable = False, False, True
 
     def __init__(
         self, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, weights: np.ndarray | None = None
@@ -49,6 +50,9 @@ class WeightedDense(Dense):
 
     def converted(self, dtype: np.dtype, scale: float) -> "WeightedDense":
         return WeightedDense(self._data, dtype, scale, self._weights)
+
+    def filled(self, factors: Sequence[np.ndarray]) -> Filled:
+        return Filled(self._data, self.dtype, self.scale, factors)
 
     @functools.cached_property
     def _without_weights(self) -> "WeightedDense":

@@ -57,7 +57,10 @@ def test_kinds_of_data(tensor):
 def test_the_table_describes_the_fits():
     scan = fc.select_rank(X, [4, 2, 3, 2], n_starts=3, rng=5)
     assert pd.DataFrame(scan.table)["rank"].tolist() == list(scan.fits) == [2, 3, 4]
-    np.testing.assert_array_equal(full(scan.fits[3].model), full(fc.cp(X, 3, n_starts=3, rng=5).model))
+    with pytest.warns(fc.WeakEvidenceWarning):  # alone, a rank shares its compression with no other
+        alone = fc.select_rank(X, [3], n_starts=3, rng=5).fits[3]
+    assert scan.fits[3].objective == pytest.approx(alone.objective, rel=1e-9)
+    np.testing.assert_array_equal(full(alone.model), full(fc.cp(X, 3, n_starts=3, rng=5).model))
     for row, fit in zip(scan.table, scan.fits.values(), strict=True):
         runner_up = sorted(fit.starts, key=lambda start: start.objective)[1]
         assert (row.rel_error, row.core_consistency) == (fit.rel_error, fc.core_consistency(X, fit))
@@ -96,14 +99,15 @@ def test_a_degenerate_rank_is_passed_over():
 
 
 @doubts_allowed
-def test_only_the_leading_starts_outlast_the_heat():
-    x = planted((10, 9, 8), 6, noise=0.01)
-    fit, heat = fc.select_rank(x, [6]).fits[6], fc.cp(x, 6, n_starts=5, max_iter=50, tol=0)
+def test_only_the_leading_starts_outlast_the_heat(monkeypatch):
+    monkeypatch.setattr(fc.solvers, "leap", lambda problem, update, tol: fc.solvers.extrapolate(problem, update))
+    x, slow = planted((10, 9, 8), 6, noise=0.01), {"init": "random"}
+    fit, heat = fc.select_rank(x, [6], **slow).fits[6], fc.cp(x, 6, n_starts=5, max_iter=50, tol=0, **slow)
     leaders = np.argsort([start.objective for start in heat.starts])[:2]
     assert [start.n_iter > 50 for start in fit.starts] == [number in leaders for number in range(5)]
     assert (fit.converged, len(fit.history), fit.history[-1]) == (True, fit.n_iter, fit.objective)
     assert (np.diff(fit.history) <= 0).all()
-    assert fit.objective == pytest.approx(fc.cp(x, 6, n_starts=5).objective)
+    assert fit.objective == pytest.approx(fc.cp(x, 6, n_starts=5, **slow).objective)
     assert [start.n_iter for start in fc.select_rank(x, [6], tol=0, max_iter=60).fits[6].starts] == [60] * 5
 
 

@@ -222,7 +222,8 @@ def test_held_out_cells_are_hidden_in_every_chunk(elsewhere, weights):
 
 def test_select_rank(elsewhere):
     tensor, options = planted(SHAPE, 2, noise=0.05, signed=True), {"n_starts": 1, "tol": 1e-4, "max_iter": 30}
-    found, expected = (fc.select_rank(x, [1, 2, 3], **options) for x in (elsewhere(tensor), tensor))
+    in_memory = fc.COO.from_dense(tensor) if elsewhere is in_sparse_chunks else tensor  # which has another start
+    found, expected = (fc.select_rank(x, [1, 2, 3], **options) for x in (elsewhere(tensor), in_memory))
     assert found.rank == expected.rank == 2
     for column in "rel_error", "core_consistency":
         np.testing.assert_allclose(found.table[column], expected.table[column], rtol=1e-6)
@@ -235,7 +236,7 @@ def test_a_fit_resumes_from_its_callback_s_file(tmp_path):
     def save_and_fail(state):
         fc.save(path, state.model)
         seen.append(state.rel_error)
-        if state.n_iter == 5:
+        if state.n_iter == 1:
             raise ConnectionError
 
     with pytest.raises(ConnectionError):

@@ -119,9 +119,9 @@ def test_constraints_by_mode_and_by_column():
 
 def test_the_callback_sees_the_best_point_and_can_stop():
     seen = []
-    fit = fc.cp(NOISY, 3, n_starts=2, callback=lambda state: seen.append(state) or state.n_iter == 9)
-    assert (fit.n_iter, fit.stop_reason, fit.converged, len(fit.starts)) == (9, "callback", False, 1)
-    assert [state.n_iter for state in seen] == list(range(1, 10))
+    fit = fc.cp(NOISY, 3, init="random", n_starts=2, callback=lambda state: seen.append(state) or state.n_iter == 5)
+    assert (fit.n_iter, fit.stop_reason, fit.converged, len(fit.starts)) == (5, "callback", False, 1)
+    assert [state.n_iter for state in seen] == list(range(1, 6))
     np.testing.assert_allclose([state.objective for state in seen], fit.history)
     np.testing.assert_allclose([true_error(NOISY, state.model) for state in seen], [state.rel_error for state in seen])
 

@@ -244,8 +244,8 @@ def test_a_warm_start_is_never_made_worse(constraints):
 
 
 def test_running_out_of_sweeps_is_not_convergence(store):
-    with pytest.warns(fc.ConvergenceWarning, match="did not converge in 7 sweeps") as caught:
-        fit = fc.cp(store(X), 2, constraints=fc.NonNegative(), max_iter=7)
+    with pytest.warns(fc.ConvergenceWarning, match="did not converge in 2 sweeps") as caught:
+        fit = fc.cp(store(X), 2, constraints=fc.NonNegative(), init="random", max_iter=2)
     assert (fit.converged, fit.stop_reason, caught[0].filename) == (False, "max_iter", __file__)
 
 

@@ -100,6 +100,7 @@ with on_first_compile(lambda: print("compiled")):
             fc.mode_dot(tensor, tensor.ravel()[: shape[-1]], -1)
             for rank, constraints in (2, None), (33, None), (33, fc.NonNegative()):
                 model = fc.cp(tensor, rank, constraints=constraints, tol=0, max_iter=2).model
+            fc.cp(fc.to_tensor(fc.cp(tensor, 3, tol=0, max_iter=2)), 3)
             fc.mttkrp(tensor.T, model.factors[::-1], 1), fc.mode_dot(tensor, model.factors[1].T, 1)
             fc.unfold(fc.to_tensor(model), 1), fc.khatri_rao(model.factors[:2]), fc.kron([model.factors[0]] * 2)
 """

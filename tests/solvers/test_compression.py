@@ -1,4 +1,4 @@
-"""Sweeps on a compressed copy: the copy is the projection, and fits end where they would without it."""
+"""Leaps on a compressed copy: the copy is the projection, and fits end where they would without it."""
 
 import itertools
 from unittest import mock
@@ -11,7 +11,8 @@ from support import assert_close, draw_array, floats, full, generators, layouts,
 
 import fastcpd as fc
 from fastcpd import solvers
-from fastcpd.solvers.cp import compression as leaps
+from fastcpd.solvers.cp import compression
+from fastcpd.solvers.cp.newton import Newton
 from fastcpd.storage import dense
 from fastcpd.storage.compressed import Compressed
 from fastcpd.storage.dense import Dense
@@ -26,12 +27,13 @@ def tensor():
 
 @pytest.fixture
 def landings():
-    with mock.patch.object(leaps, "_landing", wraps=leaps._landing) as spy:
+    """Records each compressed copy that is made."""
+    with mock.patch.object(Compressed, "__init__", autospec=True, side_effect=Compressed.__init__) as spy:
         yield spy
 
 
 def without_leaps(*arguments, **options):
-    with mock.patch.object(leaps, "_affordable_sweeps", return_value=0):
+    with mock.patch.object(solvers, "leap", lambda problem, update, tol: solvers.extrapolate(problem, update)):
         return fc.cp(*arguments, **options)
 
 
@@ -68,7 +70,7 @@ def test_the_copy_acts_as_the_projected_tensor(shape, dtype, layout, rng):
     ids=["free", "nonnegative", "simplex", "l1", "ridge"],
 )
 def test_a_fit_takes_fewer_sweeps_to_the_same_minimum(tensor, constraints, landings):
-    fit, plain = (solve(tensor, RANK, constraints=constraints) for solve in (fc.cp, without_leaps))
+    fit, plain = (solve(tensor, RANK, constraints=constraints, init="svd") for solve in (fc.cp, without_leaps))
     assert landings.called
     assert fit.converged
     assert fit.n_iter < plain.n_iter
@@ -79,7 +81,7 @@ def test_a_fit_takes_fewer_sweeps_to_the_same_minimum(tensor, constraints, landi
 
 @pytest.mark.parametrize(("dtype", "scale", "bound"), [("f8", 1, 1e-13), ("f8", 1e-200, 1e-13), ("f4", 1e6, 1e-5)])
 def test_exact_data_is_fitted_to_rounding(dtype, scale, bound, landings):
-    fit = fc.cp((scale * planted(SHAPE, RANK)).astype(dtype), RANK)
+    fit = fc.cp((scale * planted(SHAPE, RANK)).astype(dtype), RANK, init="random")
     assert landings.called
     assert fit.rel_error < bound
 
@@ -94,13 +96,16 @@ def test_every_dense_storage_takes_the_same_leaps(tmp_path, landings):
         assert landings.called
 
 
-def test_a_leap_that_lands_badly_is_not_taken(tensor):
-    def far_away(problem, factors, pace, sweeps):
-        return [np.ones_like(factor) for factor in factors], pace
-
-    problem = solvers.LeastSquares(tensor, RANK)
+@pytest.mark.parametrize(
+    ("constraints", "method", "memory"),
+    [(None, (Newton, "descend"), None), ({0: fc.L1(1)}, (compression, "compressed_sweeps"), (0.5, 1.0))],
+    ids=["gauss-newton", "sweeps"],
+)
+def test_a_leap_that_lands_badly_is_not_taken(tensor, constraints, method, memory):
+    far_away = [np.ones((length, RANK)) for length in SHAPE], memory
+    problem = solvers.LeastSquares(tensor, RANK, constraints)
     update, start = solvers.block_update(problem), solvers.initial_state(problem)
-    with mock.patch.object(leaps, "_landing", side_effect=far_away) as spy:
+    with mock.patch.object(*method, return_value=far_away) as spy:
         found, expected = (
             solvers.run(make(problem, update), start, [solvers.after_sweeps(12)]).objectives
             for make in (solvers.leap, solvers.extrapolate)
@@ -118,11 +123,11 @@ def test_the_callback_sees_true_errors(tensor):
     np.testing.assert_allclose([error for error, _ in seen], [true_error(tensor, model) for _, model in seen], 1e-9)
 
 
-def test_a_start_at_the_minimum_makes_no_leap(tensor, landings):
+def test_a_start_at_the_minimum_makes_one_leap_to_check_it(tensor, landings):
     model = fc.cp(tensor, RANK, tol=1e-12).model
     landings.reset_mock()
     assert fc.cp(tensor, RANK, init=model).converged
-    assert not landings.called
+    assert landings.call_count == 1
 
 
 def test_a_fixed_number_of_sweeps_has_no_leaps(tensor, landings):
@@ -133,6 +138,6 @@ def test_a_fixed_number_of_sweeps_has_no_leaps(tensor, landings):
 @pytest.mark.parametrize(("shape", "rank"), [((234, 235, 236), 24), ((60, 61, 62, 63), 10)])
 def test_leaps_copy_little(shape, rank, landings):
     array = fc.to_tensor((None, [np.random.default_rng(n).random((n, rank)) for n in shape]))
-    peak, _ = peak_bytes(lambda: fc.cp(array, rank, callback=lambda state: state.n_iter == 3))
+    peak, _ = peak_bytes(lambda: fc.cp(array, rank, init="random", callback=lambda state: state.n_iter == 15))
     assert landings.called
     assert peak < array.nbytes / 4

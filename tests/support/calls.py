@@ -551,6 +551,7 @@ def _(problem, tensor, rank, entry_weights):
     assert abs(state.objective - expected) <= 1000 * problem.eps * (abs(expected) + np.nansum(weights * x))
 
 
+@covers("solvers.best_start", lambda s: {"problem": s.problem, "rng": 1})
 @covers("solvers.initial_state", lambda s: {"problem": s.problem, "init": "svd", "rng": 1, "rescale": True})
 def _(state, problem, **_):
     assert [factor.shape for factor in state.factors] == [(length, problem.rank) for length in problem.shape]
@@ -588,6 +589,7 @@ def _sweeping(s):
 @covers(
     "solvers.leap", lambda s: {"problem": s.problem, "update": s.update, "tol": 0.25, "scene": s}, _twice(solvers.leap)
 )
+@covers("solvers.gauss_newton", lambda s: {"problem": s.problem, "scene": s}, _twice(solvers.gauss_newton))
 @covers(
     "solvers.rebalance",
     lambda s: {"problem": s.problem, "step": solvers.sweep(s.problem, s.update), "scene": s},
@@ -618,6 +620,18 @@ def _(rule, max_iter):
 @covers("solvers.converged", lambda s: {"problem": s.problem, "tol": 0.25})
 def _(rule, problem, tol):
     assert [rule(_trace(1, n)) for n in (1, 9)] == [None, "converged" if tol > 0 else None]
+
+
+@covers("solvers.stationary", lambda s: {"problem": s.problem, "tol": 0.25})
+def _(rule, problem, tol):
+    zero = solvers.State([np.zeros((length, problem.rank), problem.dtype) for length in problem.shape], 1)  # a saddle
+    assert [rule(solvers.Trace(zero, [1] * n)) for n in (1, 9)] == [None, "converged" if tol > 0 else None]
+
+
+@covers("solvers.diverged", lambda s: {"problem": s.problem, "tol": 0.25})
+def _(rule, problem, tol):
+    start = solvers.initial_state(problem, "random")
+    assert [rule(solvers.Trace(start, [1] * n)) for n in (1, 9, 99)] == [None] * 3
 
 
 @covers("solvers.to_model", lambda s: {"problem": s.problem, "state": s.state})

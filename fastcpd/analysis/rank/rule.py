@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcpd.fitting.warnings import CANCELLING
+from fastcpd.solvers.cp.degeneracy import CANCELLING
 
 _MEASURES = "rel_error", "held_out_error", "core_consistency", "agreement", "degeneracy"
 ROW = np.dtype([("rank", np.int64), *((name, np.float64) for name in _MEASURES), ("converged", bool)])
@@ -98,7 +98,7 @@ class Evidence:
         if own.core_consistency < CONSISTENT and self.least_squares and not settled:
             yield f"core consistency is below {CONSISTENT:.0f}%"
         if own.degeneracy > DEGENERATE:
-            yield "two components cancel each other"
+            yield "components cancel each other"
         if own.agreement < AGREEING and not self.is_matrix:
             yield "the two best starts found different components"
         if not own.converged:

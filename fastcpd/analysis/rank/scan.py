@@ -24,7 +24,10 @@ from fastcpd.fitting.progress_bar import lazy_bar
 from fastcpd.fitting.results import CPResult
 from fastcpd.fitting.warnings import ConvergenceWarning, DegeneracyWarning, UnobservedWarning, silenced
 from fastcpd.runtime.clock import stopwatch
+from fastcpd.solvers.cp.degeneracy import cancelling_group
+from fastcpd.solvers.cp.normalize import column_norms
 from fastcpd.solvers.cp.problem import check_room
+from fastcpd.solvers.starts.default import Starts
 
 _LARGEST_CORE = 1 << 22  # cells; the consistency of a larger core would cost more than its fit
 _MOST_RANKS = 1000
@@ -83,12 +86,13 @@ def _checked_ranks(ranks: Any) -> list[int]:
 
 
 def _inits(init: Any, ranks: list[int]) -> dict[int, Any]:
-    """A model can start only its own rank."""
+    """A model can start only its own rank. Default starts share one compression of the data."""
+    shared = Starts(ranks[-1])
     if isinstance(init, str):
-        return dict.fromkeys(ranks, init)
+        return dict.fromkeys(ranks, shared if init == "auto" else init)
     if (rank := len(cp_model(init, "init").weights)) not in ranks:
         raise ValueError(f"init has rank {rank}, which is not among the ranks {ranks}")
-    return dict.fromkeys(ranks, "auto") | {rank: init}
+    return dict.fromkeys(ranks, shared) | {rank: init}
 
 
 def _known_cells(data: Observations) -> float:
@@ -119,6 +123,14 @@ def _leaves_noise(
     return before <= after * (1 + noise_gain(fit.shape, _known_cells(data), rank + 1))
 
 
+def _degeneracy(weights: np.ndarray, factors: list[np.ndarray]) -> float:
+    """Minus the lowest cosine between two components, or the share of a group's squared norms that cancels."""
+    sizes = weights * column_norms(factors).prod(axis=0)
+    sizes, cosines = sizes / (np.abs(sizes).max() or 1), cosine_products(factors, factors)
+    cancellation, _ = cancelling_group(cosines * np.outer(sizes, sizes))
+    return max(1 - 1 / cancellation, -float((cosines * np.outer(np.sign(sizes), np.sign(sizes))).min()))
+
+
 def _diagnostics(tensor: Any, fit: CPResult) -> tuple[float, float, float]:
     """Core consistency, agreement and degeneracy. A matrix has neither the first nor the last."""
     weights, factors = cp_model(fit, "fit")
@@ -126,8 +138,7 @@ def _diagnostics(tensor: Any, fit: CPResult) -> tuple[float, float, float]:
     if len(factors) < 3:
         return math.nan, agreement, math.nan
     core = core_consistency(tensor, fit.model) if len(weights) ** len(factors) <= _LARGEST_CORE else math.nan
-    signs = np.sign(weights)
-    return core, agreement, max(0.0, -float((cosine_products(factors, factors) * signs * signs[:, None]).min()))
+    return core, agreement, _degeneracy(weights, factors)
 
 
 def select_rank(

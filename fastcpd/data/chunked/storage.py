@@ -73,6 +73,15 @@ def _joined(function: Callable[..., Ranges], *arguments: Any) -> np.ndarray:
     return np.concatenate([sums for _, sums in function(*arguments)], dtype=np.float64)
 
 
+def _projected(shape: Sequence[int], whole: list[bool], chunk: Chunk, rows: Factors) -> np.ndarray:
+    """The chunk's share of a projection of that shape. In a mode left whole, it lies where the chunk does."""
+    share = chunk.storage.projected([None if left else basis for left, basis in zip(whole, rows, strict=True)])
+    starts = [start * left for start, left in zip(chunk.origin, whole, strict=True)]
+    out = np.zeros(shape, share.dtype)
+    out[tuple(slice(start, start + length) for start, length in zip(starts, share.shape, strict=True))] = share
+    return out
+
+
 class Chunked(Storage):
     """A storage over blocks. It counts as having missing cells unless `reading.complete` is true."""
 
@@ -81,6 +90,7 @@ class Chunked(Storage):
         self.dtype, self.scale, self.complete = reading.dtype, reading.scale, bool(reading.complete)
         sparse = blocks.are_sparse(reading.stored)
         self.implicit_zeros, self.compressible = sparse and not reading.stored, self.complete and not sparse
+        self.convertible = True
         self.residual_noise = Storage.residual_noise if self.implicit_zeros else 0.0
         self._places = blocks.places()
 
@@ -166,10 +176,9 @@ class Chunked(Storage):
         return product
 
     def projected(self, bases: Factors) -> np.ndarray:
-        # For an uncompressed mode, rows of the identity put each chunk's result at its offset.
-        pairs = zip(self.shape, bases, strict=True)
-        whole = [np.eye(n, dtype=self.dtype) if basis is None else basis for n, basis in pairs]
-        return self.total(_method("projected"), whole)
+        shape = [n if basis is None else basis.shape[1] for n, basis in zip(self.shape, bases, strict=True)]
+        projected = functools.partial(_projected, shape, [basis is None for basis in bases])
+        return self.total(projected, bases, part=lambda chunk: chunk)
 
     @property
     def unweighted(self) -> "Chunked":

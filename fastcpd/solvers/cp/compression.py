@@ -1,141 +1,115 @@
-"""Leaps: many cheap sweeps on a compressed copy of a large tensor, between the sweeps on the tensor itself."""
+"""Compressed copies of a tensor: what they cost and save, and many cheap sweeps on one."""
 
+import contextlib
 import math
-from typing import NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
-from fastcpd import checks
 from fastcpd.kernels.update.terms import FREE
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import Trace, after_sweeps, run
-from fastcpd.solvers.state import BlockStep, Factors, State, Step, seal
-from fastcpd.solvers.sweeps import FIRST_BETA, Momentum, extrapolate
+from fastcpd.solvers.state import Factors, State, seal
+from fastcpd.solvers.sweeps import Momentum, extrapolate
 from fastcpd.storage.compressed import Compressed
 from fastcpd.storage.dense import WORK_BYTES
 
+LEAST_ROOM = 16 << 20  # bytes that Gauss-Newton steps may take, however small the tensor: as for the dimension tree
 _SAVING = 3  # how many times cheaper a compressed sweep must be
-_PRICE = 10  # of a leap, in sweeps that have not yet gathered momentum
-_MOST_SWEEPS, _LARGEST_CORE = 100, 1 << 21
-
+_MOST_SWEEPS = 100  # on one copy, whose subspaces are stale by then
+_LARGEST_CORE = 1 << 21  # cells
+_CORE_COPIES, _FACTOR_COPIES = 3, 16  # that are alive while a copy is made and fitted
+_SWEEPS_FOR_SAVING = 5  # on one copy, as a multiple of how much cheaper they are
+_RECENT, _SLOWED = 4, 0.1  # a run ends when so many sweeps have gained this share of the mean
+_LONG = 3  # times the rank: a shorter mode would shrink too little to pay for its basis
+# Costs, in multiplications of the register tile. They were fitted to timings of sweeps.
+_PASSES, _NARROW_RANK = 1.75, 10  # over the tensor in a sweep; a lower rank waits for memory, and is no cheaper
+_ENTRY, _SOLVE, _BASIS = 150, 12, 12  # for each entry of a factor: handling it, and times the rank, solves and bases
+_CALLS, _BASIS_CALLS = 1.5e6, 0.7e6  # Python's share, for each mode
+_UNTHREADED = 1024  # entries of the factors below which BLAS does not wake its threads
 
 Beta = tuple[float, float]  # of extrapolation, and its cap
 
 
-class _Schedule(NamedTuple):
-    """What `leap` carries from one sweep to the next."""
+def sweep_cost(cells: int, shape: tuple[int, ...], rank: int) -> float:
+    """That of a sweep over so many cells: the MTTKRPs, the solves, and Python's share.
 
-    inner: Momentum
-    first_gain: float  # stands in for `inner.gain` after the first sweep, which has none
-    due: int = 0  # the sweep at which the tensor is next compressed
-    beta: Beta = FIRST_BETA  # what the last run on a compressed tensor ended with
-
-
-def _is_compressed(length: int, rank: int) -> bool:
-    return length >= 3 * rank
+    It counts multiplications of the register tile, not seconds, so that a fit does not depend on the machine.
+    """
+    solves = sum(shape) * rank * (_ENTRY + _SOLVE * rank)
+    return _PASSES * cells * max(rank, _NARROW_RANK) + solves + _CALLS * len(shape)
 
 
-def _free_modes(problem: Problem) -> list[bool]:
+def spare_bytes(problem: Problem) -> int:
+    """The memory that a compressed copy of a dense tensor may take: a sixteenth of its own."""
+    return max(WORK_BYTES, math.prod(problem.shape) * problem.data.tensor.dtype.itemsize // 16)
+
+
+def has_room(problem: Problem, core: int, freed: int = 0) -> bool:
+    """Whether a copy with that many cells is small enough, if so many bytes are freed for it."""
+    numbers = _CORE_COPIES * core + _FACTOR_COPIES * sum(problem.shape) * problem.rank
+    return core <= _LARGEST_CORE and 8 * numbers <= spare_bytes(problem) + freed
+
+
+def quiet_blas(problem: Problem) -> contextlib.AbstractContextManager[Any]:
+    """The context for BLAS calls on the factors. For small ones, the guard would cost more than it saves."""
+    return serial_blas if sum(problem.shape) * problem.rank > _UNTHREADED else contextlib.nullcontext()
+
+
+def free_modes(problem: Problem) -> list[bool]:
     """Those whose constraints are the same in any orthonormal basis, so that their factors stay within one."""
     terms = problem.constraints.terms
     unbounded = np.isinf(terms["lower"]) & np.isinf(terms["upper"])
-    return (unbounded & (terms["l1"] == 0) & (terms["form"] == FREE)).all(axis=1).tolist()
+    free = (unbounded & (terms["l1"] == 0) & (terms["form"] == FREE)).all(axis=1).tolist()
+    return [each and not groups for each, groups in zip(free, problem.constraints.groups, strict=True)]
 
 
-def _affordable_sweeps(problem: Problem) -> int:
-    """The most for one leap, or 0 if leaps would not pay, or would take too much memory.
+def joint_basis(factor: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span both."""
+    return np.ascontiguousarray(np.linalg.qr(np.concatenate([factor, other], axis=1))[0])
 
-    Costs are in multiplications of the register tile. They do not depend on the machine, so neither does a fit.
-    """
-    if not (problem.loss.least_squares and problem.tensor.compressible):
+
+def _is_compressed(length: int, rank: int) -> bool:
+    return length >= _LONG * rank
+
+
+def affordable_sweeps(problem: Problem) -> int:
+    """The most to run on one copy, or 0 if they would not pay, or would take too much memory."""
+    if not (problem.loss.least_squares and problem.tensor.compressible) or any(problem.constraints.groups):
         return 0
     shape, rank = problem.shape, problem.rank
-    size, entries = math.prod(shape), sum(shape) * rank
     core = math.prod(2 * rank if _is_compressed(length, rank) else length for length in shape)
-    room = max(WORK_BYTES, size * problem.data.tensor.dtype.itemsize // 16)
-    if any(problem.constraints.groups) or core > _LARGEST_CORE or 8 * (3 * core + 16 * entries) > room:
+    if not has_room(problem, core):
         return 0
-    whole = 1.75 * size * max(rank, 10) + entries * (150 + 12 * rank) + 1.5e6 * len(shape)
-    saving = whole / (1.75 * core * max(rank, 10) + entries * (150 + 24 * rank) + 2.2e6 * len(shape))
-    return min(int(5 * saving), _MOST_SWEEPS) if saving >= _SAVING else 0
+    to_and_from_bases = _BASIS * sum(shape) * rank**2 + _BASIS_CALLS * len(shape)
+    saving = sweep_cost(math.prod(shape), shape, rank) / (sweep_cost(core, shape, rank) + to_and_from_bases)
+    return min(int(_SWEEPS_FOR_SAVING * saving), _MOST_SWEEPS) if saving >= _SAVING else 0
 
 
 def _slowed(trace: Trace) -> str | None:
-    """Stop once the last four sweeps have gained a tenth as much as the average."""
     objectives = trace.objectives
-    if len(objectives) <= 4:
+    if len(objectives) <= _RECENT:
         return None
-    recent, overall = min(objectives[:-4]) - trace.best.objective, objectives[0] - trace.best.objective
-    return "slowed" if recent / 4 <= 0.1 * overall / len(objectives) else None
+    recent, overall = min(objectives[:-_RECENT]) - trace.best.objective, objectives[0] - trace.best.objective
+    return "slowed" if recent / _RECENT <= _SLOWED * overall / len(objectives) else None
 
 
 @serial_blas
-def _landing(problem: Problem, factors: Factors, beta: Beta, sweeps: int) -> tuple[Factors, Beta]:
-    """Each basis spans a factor and its MTTKRP, so the copy has the tensor's own gradient where the leap starts."""
-    rank = problem.rank
+def compressed_sweeps(problem: Problem, factors: Factors, beta: Beta, sweeps: int) -> tuple[Factors, Beta]:
+    """Up to that many extrapolated sweeps on a copy, which start with `beta`. Returns the factors and the new β.
+
+    Each basis spans a factor and its MTTKRP, so the copy has the tensor's own gradient where they start.
+    """
     bases = [
-        np.ascontiguousarray(np.linalg.qr(np.hstack([factor, problem.workspace.plan.mttkrp(factors, mode)]))[0])
-        if _is_compressed(len(factor), rank)
+        joint_basis(factor, problem.workspace.plan.mttkrp(factors, mode))
+        if _is_compressed(len(factor), problem.rank)
         else None
         for mode, factor in enumerate(factors)
     ]
-    copy = Compressed(problem.tensor, bases, _free_modes(problem))
+    copy = Compressed(problem.tensor, bases, free_modes(problem))
     small, factors = problem.replace(tensor=copy), tuple(map(seal, copy.coordinates(factors)))
     start = State(factors, momentum=Momentum(*beta, 0.0, factors, factors))
     trace = run(extrapolate(small, block_update(small)), start, [_slowed, after_sweeps(sweeps)])
     return tuple(map(seal, copy.expanded(trace.best.factors))), cast(State, trace.last).momentum[:2]
-
-
-def _opening(problem: Problem, update: BlockStep, state: State) -> State:
-    """The first sweep. Its start has no score, so its gain is what the updates after the first achieve."""
-    objectives = []
-
-    def watched(state: State, mode: int) -> State:
-        state = update(state, mode)
-        objectives.append(state.objective)
-        return state
-
-    new = extrapolate(problem, watched)(state)
-    gain = objectives[0] - objectives[-1] if objectives[0] < math.inf else 0.0
-    return new._replace(momentum=_Schedule(new.momentum, gain))
-
-
-def leap(problem: Problem, update: BlockStep, tol: float = 1e-8) -> Step:
-    """`extrapolate`, where every few sweeps start from a fit to a compressed copy of the tensor.
-
-    The copy is the tensor's projection onto the span of each factor and its gradient. A leap is kept
-    only if the sweep after it ends lower, and leaps grow rarer while they gain little. There are
-    none for small, sparse or incomplete data, for counts, or under constraints on groups of columns.
-
-    Parameters
-    ----------
-    problem : Problem
-    update : BlockStep
-    tol : float
-        That of `converged`. Leaps end when sweeps gain far less.
-
-    Returns
-    -------
-    Step
-    """
-    step, sweeps = extrapolate(problem, update), _affordable_sweeps(problem)
-    tol = checks.nonnegative_number(tol, "tol")
-
-    def leaping(state: State) -> State:
-        if type(schedule := state.momentum) is not _Schedule:
-            return _opening(problem, update, state._replace(momentum=None))
-        state, gain = state._replace(momentum=schedule.inner), schedule.inner.gain or schedule.first_gain
-        due, beta = schedule.due, schedule.beta
-        new, before = None, state.objective
-        if state.n_iter >= due and gain > max(tol / 30 * before, problem.accuracy.noise(before)):
-            factors, beta = _landing(problem, problem.workspace.factors(state), beta, sweeps)
-            new = step(State(factors, math.inf, state.n_iter))
-            paid = new.objective < before * (before / (before + gain)) ** _PRICE
-            due = new.n_iter + 1 + (0 if paid else state.n_iter // 3)
-        if new is None or not new.objective <= before:
-            new = step(state)
-        return new._replace(momentum=_Schedule(new.momentum, 0.0, due, beta))
-
-    return leaping if sweeps else step

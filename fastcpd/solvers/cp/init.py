@@ -27,6 +27,11 @@ _LIFT = 0.01  # of a factor's mean entry: enough to make every cell positive, an
 _RELAXED_SWEEPS = 10  # enough to find the components roughly, under easier constraints
 
 
+def own_stream(rng: np.random.Generator) -> np.random.Generator:
+    """A generator seeded from `rng`, so that data planted from the same seed is not its own start."""
+    return np.random.default_rng(rng.integers(1 << 62))
+
+
 def _random(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
     return rng.random((problem.shape[mode], problem.rank)).astype(problem.dtype, copy=False)
 
@@ -66,7 +71,7 @@ def _orthogonalised(problem: Problem, state: State) -> Factors:
 
 def _generated(problem: Problem, init: str, rng: np.random.Generator) -> Factors:
     factors = [(_from_svd if init == "svd" else _random)(problem, mode, rng) for mode in range(len(problem.shape))]
-    if init == "auto" and problem.tensor.known_share > 0.5:  # else those sweeps would find the pattern of the gaps
+    if init == "auto" and problem.is_mostly_known:  # else those sweeps would find the pattern of the gaps
         moving = problem.modes(None)
         held = (factor if mode in moving else within(problem, mode, factor) for mode, factor in enumerate(factors))
         factors = list(_orthogonalised(problem, State(list(map(seal, held)))))
@@ -138,7 +143,8 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
     ----------
     problem : Problem
     init : {"auto", "random", "svd"}, CP model or fit
-        As for `fastcpd.cp`.
+        As for `fastcpd.cp`, except that "auto" is only the plain start of `best_start`: random factors,
+        improved by two sweeps that orthogonalise them.
     rng : int, numpy.random.Generator or None
         The source of randomness. None draws fresh entropy.
     rescale : bool
@@ -154,14 +160,22 @@ def initial_state(problem: Problem, init: Any = "auto", rng: Any = 0, *, rescale
     generator = checks.generator(rng)
     if isinstance(init, str):
         checks.choice(init, "init", ("auto", "random", "svd"))
-        # A stream of its own: data planted from the same seed must not be its own start.
-        factors = _generated(problem, init, np.random.default_rng(generator.integers(1 << 62)))
-        state = relaxed_start(problem, factors)
+        state = relaxed_start(problem, _generated(problem, init, own_stream(generator)))
     else:
         state = _resumed(problem, init, rescale)
-    if not rescale:
-        return state
+    return _ready(problem, state) if rescale else state
+
+
+def _ready(problem: Problem, state: State) -> State:
     return _covering(problem, oriented(problem, state)) if problem.loss.nonnegative else oriented(problem, state)
+
+
+def nearest_state(problem: Problem, factors: Factors) -> State:
+    """A state to start from, for a model with unit weights and of the right size that may break the constraints."""
+    for factor, unseen in zip(factors, problem.tensor.unseen, strict=True):
+        factor[unseen] = 0
+    norms = column_norms(factors)
+    return _ready(problem, feasible(problem, factors, norms, norms.prod(axis=0)))
 
 
 def _relaxed(problem: Problem) -> Problem:

@@ -21,10 +21,13 @@ from fastcpd.losses.gaussian import LeastSquaresFit
 from fastcpd.solvers.objective import Objective
 from fastcpd.solvers.state import Factors, State, seal, sealed
 from fastcpd.storage.base import Storage
+from fastcpd.storage.plan import Plan
 from fastcpd.storage.scans import in_safe_units
 
 _FACTOR_COPIES, _ROW_BYTES = 7, 96  # the most that a sweep holds: copies of each row, and its padding and indices
 _ROW_BLOCK = 32  # rows whose own Gram matrices are factorised together
+_GRADIENT_ROUNDING = 100  # the error of a gradient, which is a difference of long sums, in units of eps
+_EXACT = 1e-22  # of the objective's terms: a smaller gain is rounding, even in float64, where components cancel
 
 
 def check_room(shape: tuple[int, ...], rank: int, dtype: np.dtype, row_grams: bool = False) -> None:
@@ -38,11 +41,19 @@ class Workspace:
     """All that changes while a problem is solved: scratch space, and results that are kept for the next step."""
 
     def __init__(self, data_fit: DataFit, constraints: Assignment) -> None:
-        self.data_fit, self.plan, self.grams = data_fit, data_fit.plan, data_fit.grams
+        self.data_fit, self.grams = data_fit, data_fit.grams
         self._constraints, self._terms, self._shape = constraints, list(constraints.terms), data_fit.tensor.shape
         self._projections = [projection(constraints, mode) for mode in range(len(self._shape))]
         self._penalties: dict[int, tuple[Any, float]] = dict.fromkeys(constraints.penalised_modes, (None, 0.0))
         self._checked: Factors = []  # the last that passed `factors`
+
+    @property
+    def plan(self) -> Plan:
+        return self.data_fit.plan
+
+    def release(self) -> None:
+        """Free the partial products of the tensor. They come back when they are next needed."""
+        vars(self.data_fit).pop("plan", None)
 
     def admitted(self, mode: int, factor: np.ndarray) -> np.ndarray:
         """A factor that is read-only, and has the shape and the dtype that kernels will assume."""
@@ -194,6 +205,21 @@ class Problem(Objective):
     @property
     def is_squared_error(self) -> bool:  # type: ignore[override]
         return self.loss.least_squares and self.data.weights is None and not self.constraints.penalised_modes
+
+    @property
+    def is_mostly_known(self) -> bool:
+        """Whether over half the cells are known, so that the tensor is roughly like a complete one."""
+        return self.tensor.known_share > 0.5
+
+    @property
+    def can_degenerate(self) -> bool:
+        """Whether it has three modes and two components. With fewer, there is a best model, and no swamp."""
+        return self.rank > 1 and sum(length > 1 for length in self.data.shape) > 2
+
+    def rounding(self, objective: float) -> float:
+        """The gain from this objective that the precision cannot tell from none, by the objective or its gradient."""
+        share = max((_GRADIENT_ROUNDING * self.eps) ** 2, _EXACT)
+        return self.accuracy.noise(objective) + share * self.accuracy.magnitude
 
     def modes(self, modes: Sequence[int] | None) -> list[int]:
         given = self.constraints.moving_modes if modes is None else checks.sequence(modes, "modes", "integers")
