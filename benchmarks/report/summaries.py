@@ -1,4 +1,4 @@
-"""What is derived from the manual's tables: two summaries, the list of machines, and the chart."""
+"""What is derived from the manual's tables: three summaries, the list of machines, and the chart."""
 
 import re
 import statistics
@@ -11,7 +11,7 @@ from . import chart, pages, tables
 from .machine import METHOD
 
 CHART = Path("docs/speedups.svg")
-HEADLINE = "survey", "mttkrp", "sweep", "missing", "convergence", "tucker", "nmf", "sparse_sweep", "poisson"
+HEADLINE = "survey", "mttkrp", "sweep", "missing", "convergence", "tucker", "nmf", "sparse_sweep", "poisson", "solved"
 
 
 class Series(NamedTuple):
@@ -64,6 +64,19 @@ def _summary(series, page):
     )
 
 
+def _share_solved(sections):
+    """The README's table, from the last row of the suite `solved`, once that has been measured."""
+    section = next(each for each in sections if each.suite == "solved")
+    totals = {name: cells[-1] for name, cells in tables.columns(section.table).items()}
+    if not totals:
+        return "This is the suite `solved`."
+    shares = (f"{int(totals[name]) / int(totals['problems']):.0%}" for name in ("fastcpd", "TensorLy", "pyttb"))
+    return tables.markdown(
+        ["What", "fastcpd, by default", "TensorLy, at its best", "pyttb, at its best"],
+        [f"[{section.title}]({_link(section, pages.README.parent)}), of {totals['problems']}", *shares],
+    )
+
+
 def _machines(sections):
     suites = {}
     for section in sections:
@@ -80,5 +93,6 @@ def derived_files(texts):
     series = [each for section in sections for each in _series(section)]
     headline = [each for each in series if each.section.suite in HEADLINE and each.section.method == METHOD]
     texts = pages.with_part(texts, "headline", _summary(headline, pages.README))
+    texts = pages.with_part(texts, "solved", _share_solved(sections))
     texts = pages.with_part(texts, "summary", _summary(series, pages.PERFORMANCE))
     return pages.with_part(texts, "machines", _machines(sections)) | {CHART: chart.svg(series)}
