@@ -51,7 +51,7 @@ def _planted(loss: str) -> tuple[np.ndarray, str]:
     """A tensor of known low rank, for a run with no file, and its description."""
     rng = np.random.default_rng(2027)
     signal = np.einsum("ir,jr,kr->ijk", *(rng.random((length, _PLANTED_RANK)) for length in _PLANTED_SHAPE))
-    if loss == "poisson":
+    if NAMED[loss].nonnegative:
         return rng.poisson(_PLANTED_RATE * signal), f"planted rank {_PLANTED_RANK} counts"
     noise = rng.standard_normal(_PLANTED_SHAPE)
     noise *= _PLANTED_NOISE * np.linalg.norm(signal) / np.linalg.norm(noise)
@@ -98,13 +98,14 @@ def _count_missing(tensor: np.ndarray | fc.COO, dtype: np.dtype) -> int:
 
 
 def _report(tensor: np.ndarray | fc.COO, name: str, fit: fc.CPResult, options: argparse.Namespace) -> None:
-    counts, weights = options.loss == "poisson", fit.model.weights
+    weights = fit.model.weights
     stored = f", {tensor.nnz} entries" if isinstance(tensor, fc.COO) else ""
     print(f"tensor          {name}, {' x '.join(map(str, tensor.shape))}, {tensor.dtype}{stored}")
     if missing := _count_missing(tensor, weights.dtype):
         print(f"missing         {missing} cells")
-    print(f"rank            {len(weights)}{', Poisson' if counts else ', nonnegative' if options.nonnegative else ''}")
-    if counts:
+    kind = ", nonnegative" * options.nonnegative if fit.loss.least_squares else f", {type(fit.loss).__name__}"
+    print(f"rank            {len(weights)}{kind}")
+    if not fit.loss.least_squares:
         print(f"objective       {fit.objective:.10g}")
     print(f"relative error  {fit.rel_error:.7g}")
     print(f"fit             {1 - fit.rel_error:.7f}")

@@ -51,15 +51,7 @@ class L1(Penalty):
 
 
 class Ridge(Penalty):
-    """Adds strength · Σa², which shrinks entries.
-
-    Parameters
-    ----------
-    strength : float
-        Finite, and zero or more. The loss that it is added to has no ½.
-    columns : int or sequence of int, optional
-        The components that it acts on. By default all.
-    """
+    """Adds strength · Σa², which shrinks entries. The parameters are those of `L1`."""
 
     role, stacks_with, degree, row_wise = "ridge", ENTRYWISE, 2, True
 
@@ -71,15 +63,7 @@ class Ridge(Penalty):
 
 
 class GroupLasso(Penalty):
-    """Adds strength · Σ column norms, which makes whole components zero.
-
-    Parameters
-    ----------
-    strength : float
-        Finite, and zero or more. The loss that it is added to has no ½.
-    columns : int or sequence of int, optional
-        The components that it acts on. By default all.
-    """
+    """Adds strength · Σ column norms, which makes whole components zero. The parameters are those of `L1`."""
 
     role, stacks_with, degree = "group lasso", frozenset({"sign", "group lasso"}), 1
     bounds_norm = True
@@ -92,15 +76,7 @@ class GroupLasso(Penalty):
 
 
 class Smooth(Penalty):
-    """Adds strength · Σ squared differences of neighbouring rows.
-
-    Parameters
-    ----------
-    strength : float
-        Finite, and zero or more. The loss that it is added to has no ½.
-    columns : int or sequence of int, optional
-        The components that it acts on. By default all.
-    """
+    """Adds strength · Σ squared differences of neighbouring rows. The parameters are those of `L1`."""
 
     role, stacks_with, degree = "smooth", frozenset({"sign", "box", "ridge", "smooth"}), 2
 
