@@ -13,7 +13,7 @@ from fastcpd.devices.arrays import DeviceArray, adopted, is_foreign
 from fastcpd.kernels.entries import all_within
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-_FLOATS = FLOAT64, FLOAT32
+_FLOATS, _SINGLES = (FLOAT64, FLOAT32), {FLOAT32, np.dtype(np.complex64)}
 LONGEST_MODE = 2**63 - 1
 _MANY_INDICES = 1 << 16  # below this, checking them a column at a time is too quick to repay a kernel
 MOST_DENSE_MODES = 64  # NumPy's limit
@@ -196,9 +196,9 @@ def working_dtype(*arrays: Any) -> np.dtype:
 
 def result_dtype(*arrays: Any) -> np.dtype:
     """The same for arrays that may be complex."""
-    single = all(array.dtype in (FLOAT32, np.complex64) for array in arrays)
-    is_complex = any(array.dtype.kind == "c" for array in arrays)
-    return np.result_type(FLOAT32 if single else FLOAT64, np.complex64 if is_complex else FLOAT32)
+    dtypes = {array.dtype for array in arrays}
+    real = FLOAT32 if dtypes <= _SINGLES else FLOAT64
+    return np.result_type(real, 1j) if any(dtype.kind == "c" for dtype in dtypes) else real
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:

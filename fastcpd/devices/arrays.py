@@ -14,8 +14,9 @@ from fastcpd.devices.settings import full_precision
 Array = Any  # of any library that follows the standard
 
 _DLPACK_CPU = 1
-_NUMPY_TYPES = "float64 float32 complex128 complex64 bool int64 int32 int16 int8 uint8 uint16 uint32 uint64".split()  # noqa: SIM905
-_SINGLE = {"float64": "float32", "complex128": "complex64"}
+_STANDARD_TYPES = tuple(map(np.dtype, ["d", "f", "D", "F", "?", "i8", "i4", "i2", "i1", "u1", "u2", "u4", "u8"]))
+_SINGLE = {np.dtype("d"): np.dtype("f"), np.dtype("D"): np.dtype("F")}
+_DEVICES: dict[tuple[type, str], "Device"] = {}  # on a GPU, finding a device's traits again would rival a product
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,11 @@ class Device:
 
     @classmethod
     def of(cls, array: Array) -> "Device":
-        return cls(compat.array_namespace(array), compat.device(array))
+        if (key := (type(array), repr(array.device))) not in _DEVICES:
+            _DEVICES[key] = cls(compat.array_namespace(array), array.device)
+        return _DEVICES[key]
 
-    @property
+    @functools.cached_property
     def library(self) -> str:
         return self.xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
 
@@ -47,10 +50,17 @@ class Device:
         with self.working():
             return "float64" in self.xp.__array_namespace_info__().dtypes(device=self.place)
 
+    @functools.cached_property
+    def _dtypes(self) -> dict[np.dtype, Any]:
+        return {dtype: getattr(self.xp, dtype.name) for dtype in _STANDARD_TYPES if hasattr(self.xp, dtype.name)}
+
+    def numpy_dtype(self, own: Any) -> np.dtype | None:
+        """NumPy's counterpart of one of the library's dtypes. None for float16, bfloat16 and the like."""
+        return next((dtype for dtype, each in self._dtypes.items() if each == own), None)
+
     def dtype(self, dtype: np.dtype) -> Any:
         """The library's counterpart of a NumPy dtype, in single precision if the device has no other."""
-        name = dtype.name
-        return getattr(self.xp, name if self.has_float64 else _SINGLE.get(name, name))
+        return self._dtypes[dtype if self.has_float64 else _SINGLE.get(dtype, dtype)]
 
     def put(self, array: np.ndarray, dtype: np.dtype | None = None) -> Array:
         """A copy here."""
@@ -63,12 +73,7 @@ class Device:
         return np.require(np.from_dlpack(array, device="cpu"), dtype, ["C", "W"])
 
     def convert(self, array: Array, dtype: np.dtype) -> Array:
-        return self.xp.astype(array, self.dtype(dtype), copy=False)
-
-
-def _numpy_dtype(xp: Any, dtype: Any) -> np.dtype | None:
-    """None for float16, bfloat16 and the like."""
-    return next((np.dtype(name) for name in _NUMPY_TYPES if hasattr(xp, name) and getattr(xp, name) == dtype), None)
+        return array if array.dtype == (own := self.dtype(dtype)) else self.xp.astype(array, own)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +91,9 @@ class DeviceArray:
     @classmethod
     def of(cls, array: Array, device: Device | None = None) -> "DeviceArray":
         device = device or Device.of(array)
-        narrow = np.dtype(np.complex64 if device.xp.isdtype(array.dtype, "complex floating") else np.float32)
-        return cls(array, device, _numpy_dtype(device.xp, array.dtype) or narrow, tuple(array.shape))
+        if (dtype := device.numpy_dtype(array.dtype)) is None:
+            dtype = np.dtype(np.complex64 if device.xp.isdtype(array.dtype, "complex floating") else np.float32)
+        return cls(array, device, dtype, tuple(array.shape))
 
     @property
     def ndim(self) -> int:
@@ -130,7 +136,7 @@ def is_foreign(value: Any) -> bool:
 
 def is_sparse(value: Any) -> bool:
     """Whether it is a sparse PyTorch tensor."""
-    return hasattr(value, "to_sparse_coo") and "sparse" in str(value.layout)
+    return hasattr(value, "to_sparse_coo") and str(value.layout).startswith("torch.sparse")
 
 
 def in_host_memory(array: Array, device: Device) -> bool:
@@ -144,12 +150,12 @@ def adopted(value: Array, name: str) -> np.ndarray | DeviceArray:
     """A foreign array as a NumPy view, if it is dense and in host memory. Gradients are not recorded."""
     if compat.is_jax_array(value) and len(value.devices()) > 1:
         raise TypeError(f"{name} is sharded over {len(value.devices())} devices, but must lie on one")
-    if compat.is_torch_array(value):
+    if compat.is_torch_array(value) and (value.requires_grad or value.is_conj() or value.is_neg()):
         value = value.detach().resolve_conj().resolve_neg()
     held = DeviceArray.of(value)
     if held.is_sparse or not in_host_memory(value, held.device):
         return held
-    return np.from_dlpack(value) if _numpy_dtype(held.device.xp, value.dtype) else held.to_host()
+    return np.from_dlpack(value) if held.device.numpy_dtype(value.dtype) is not None else held.to_host()
 
 
 def fetched(value: Any) -> Any:

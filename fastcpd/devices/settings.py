@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -39,17 +40,20 @@ def _without_tf32(backend: str) -> _Override:
         return _Override(
             lambda: linalg.get_compute_type("f"), lambda to: linalg.set_compute_type("f", to), _CUPY_DEFAULT
         )
-    matmul = getattr(importlib.import_module("torch").backends, backend).matmul
+    matmul = getattr(sys.modules["torch"].backends, backend).matmul
     return _Override(lambda: matmul.fp32_precision, lambda to: setattr(matmul, "fp32_precision", to), "ieee")
 
 
 def _contexts(library: str, place: Any) -> list[Any]:
     if library == "torch":
-        torch = importlib.import_module("torch")
-        own = [torch.cuda.device(place)] if place.type == "cuda" else []
-        return [*own, _without_tf32("cuda" if own else "mkldnn"), torch.autocast(place.type, enabled=False)]
+        torch, kind = sys.modules["torch"], place.type
+        return [
+            _without_tf32("cuda" if kind == "cuda" else "mkldnn"),
+            *([torch.cuda.device(place)] if kind == "cuda" else []),
+            *([torch.autocast(kind, enabled=False)] if torch.is_autocast_enabled(kind) else []),
+        ]
     if library == "jax":
-        jax = importlib.import_module("jax")
+        jax = sys.modules["jax"]
         return [jax.default_matmul_precision("highest"), jax.enable_x64(True)]
     return [place, _without_tf32("cupy")] if library == "cupy" else []
 
@@ -80,4 +84,4 @@ def compiled(library: str, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function(arrays, *constants)`. Unless it is compiled, JAX copies an array to reshape or transpose it."""
     if library != "jax":
         return function
-    return importlib.import_module("jax").jit(function, static_argnums=range(1, function.__code__.co_argcount))
+    return sys.modules["jax"].jit(function, static_argnums=range(1, function.__code__.co_argcount))

@@ -66,6 +66,7 @@ class Storage(abc.ABC):
     compressible = False  # whether `projected` costs about one pass over the tensor
     fillable = False  # whether it is incomplete, and has `filled`
     convertible = False  # whether it has `converted`
+    on_device = False  # whether results are copied to the host, so that a large one costs more than another pass
     # The share of ‖X‖² that `squared_residual` loses to cancellation.
     residual_noise = 8 * float(np.finfo(np.float64).eps)
 

@@ -83,7 +83,7 @@ def compress(tensor: Storage, rank: int, rng: np.random.Generator, room: int) ->
     bases: list[Any] = [
         rng.standard_normal((n, k)) if k < n else None for n, k in zip(tensor.shape, small, strict=True)
     ]
-    groups = _groups(tensor.shape, small, room) or [[]]
+    groups = _groups(tensor.shape, small, 0 if tensor.on_device else room) or [[]]
     for _ in range(_MOST_ROUNDS if len(groups) > 1 else 1):
         for group in groups:
             others = [None if mode in group else basis for mode, basis in enumerate(bases)]

@@ -22,9 +22,10 @@ Reader = Callable[[Box], Array]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# Shares of the tensor's bytes. A pass holds up to six boxes, and an incomplete tensor keeps two partial products.
-_BOX_SHARE, _PARTIAL_SHARE = 1 / 32, 1 / 12
-_LEAST_BYTES = 3 << 20  # of either. That is their share of 100 MB, and smaller ones would only add calls
+# Shares of the tensor's bytes. A pass holds up to six boxes, and a partial product is kept meanwhile.
+_BOX_SHARE, _PARTIAL_SHARE = 1 / 32, 1 / 4
+_SMALL_PARTIAL_SHARE = 1 / 12  # where it is summed from boxes, and a mask and its own partial product may be there too
+_LEAST_BYTES = 3 << 20  # of either. That is a box's share of 100 MB, and smaller ones would only add calls
 _MOST_BOX_BYTES = 256 << 20  # a pass in larger boxes is no faster
 _CANCELLED = 1e-4  # the share of ‖X‖² below which ‖X‖² - 2⟨X, model⟩ + ‖model‖² has lost a quarter of its digits
 
@@ -82,12 +83,17 @@ class DeviceTensor(Storage):
         self.layout, self.dtype, self.read, self.whole, self.scale = layout, dtype, read, whole, scale
         self.device, self.xp, self.axes = layout.device, layout.device.xp, inverse(layout.modes)
         self.shape = tuple(layout.lengths[axis] for axis in self.axes)
-        self.nbytes = math.prod(self.shape) * dtype.itemsize
+        self.nbytes, self.on_device = math.prod(self.shape) * dtype.itemsize, self.device.library != "numpy"
         self._box = int(min(max(_LEAST_BYTES, _BOX_SHARE * layout.nbytes), _MOST_BOX_BYTES)) // dtype.itemsize
-        self.room = int(max(_LEAST_BYTES, _PARTIAL_SHARE * layout.nbytes)) // dtype.itemsize  # cells
+
+    @property
+    def room(self) -> int:
+        """The cells that a partial product and its panel may have."""
+        share = _SMALL_PARTIAL_SHARE if self.whole is None else _PARTIAL_SHARE
+        return int(max(_LEAST_BYTES, share * self.layout.nbytes)) // self.dtype.itemsize
 
     def refuse(self, what: str) -> NoReturn:
-        data = "complex data" if self.device.library == "numpy" else f"a tensor on {self.device}"
+        data = f"a tensor on {self.device}" if self.on_device else "complex data"
         raise TypeError(f"{data} does not support {what}")
 
     def pieces(self) -> NoReturn:
@@ -135,18 +141,20 @@ class DeviceTensor(Storage):
 
     def mttkrp_here(self, rows: Sequence[Array], axis: int) -> Array:
         """The transposed MTTKRP. Where no partial product of the whole tensor fits, each box has its own."""
-        lengths, rank = self.layout.lengths, rows[axis - 1].shape[0]
-        if run := best_run(lengths, rank, (axis,), self.room):
+        lengths, rank, room = self.layout.lengths, rows[axis - 1].shape[0], self.room
+        if run := best_run(lengths, rank, (axis,), room):
             return self.finished(self.contracted(rows, run), rows, run, axis)
 
         def piece(box: Box) -> tuple[Box, Array]:
             part = self.read(box)
             some = [each if other == axis else each[:, box[other]] for other, each in enumerate(rows)]
-            start, stop = run = cast(Run, best_run(tuple(part.shape), rank, (axis,), rank * math.prod(lengths)))
+            start, stop = run = cast(Run, best_run(tuple(part.shape), rank, (axis,), room))
             partial = self.call(products.contract, (part, some[start:stop]), start)
             return (slice(None), box[axis]), self.finished(partial, some, run, axis)
 
-        cells = min(self._box, max(1, 2 * self.room // rank))  # any run at least halves a box
+        cells = self._box if self.whole is None else self.room // 2  # a box of the whole is a view, except in JAX
+        while not best_run(tuple(map(min, lengths, box_steps(lengths, cells))), rank, (axis,), room):
+            cells //= 2
         return assembled(self.xp, (rank, lengths[axis]), map(piece, self.boxes(cells=cells)))
 
     @on_device
