@@ -87,7 +87,7 @@ def _judge(status: Any, value: float) -> bool:
             status.damping = min(math.sqrt(value / status.squared_norm), 1.0)
     elif gain > 0:
         surprise = 2 * gain / status.predicted - 1
-        status.damping *= max(1 / 3, 1 - surprise * surprise * surprise)
+        status.damping = max(status.damping * max(1 / 3, 1 - surprise * surprise * surprise), equations.LEAST_DAMPING)
         small = status.tol * value + status.floor + status.slowdown * (status.first - value) / status.trials
         # Gains that grow are held back by the damping alone, however small they are.
         status.settled = gain <= min(small, status.gain) or value <= status.exact

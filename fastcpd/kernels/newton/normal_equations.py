@@ -22,7 +22,7 @@ GRAM, OTHERS, BLOCK, INVERSE, CROSS, MIXED, SQUARES = range(7)
 # Each of these has a row for each mode. DAMPING is the part of D that is not a ridge penalty.
 LOWER, UPPER, RIDGE, DAMPING, COLUMNS = range(5)
 
-_LEAST_DAMPING = 1e-14  # of a diagonal entry, so that a block stays positive definite after rounding
+LEAST_DAMPING = 1e-14  # of a diagonal entry, so that a block stays positive definite after rounding
 _ROUNDS = 3  # of solving again without the entries that have met a bound; more did not save steps
 
 
@@ -63,7 +63,7 @@ def _set_blocks(
         share = damping * (largest / squared_size) ** (1 - 1 / order) if squared_size > 1e-60 * largest else 1.0
         for mode in range(order):
             at, column = mode * size + r * width + r, mode * width + r
-            columns[DAMPING, column] = max(share, _LEAST_DAMPING) * blocks[at] if blocks[at] > 1e-200 else 1.0
+            columns[DAMPING, column] = max(share, LEAST_DAMPING) * blocks[at] if blocks[at] > 1e-200 else 1.0
             blocks[at] += columns[DAMPING, column] + columns[RIDGE, column]
     combine(1.0, blocks, 0.0, blocks, squares[INVERSE])
     for mode in range(order):
