@@ -201,6 +201,11 @@ def result_dtype(*arrays: Any) -> np.dtype:
     return np.result_type(real, 1j) if any(dtype.kind == "c" for dtype in dtypes) else real
 
 
+def doubled(dtype: np.dtype) -> np.dtype:
+    """float64, or complex128 for complex numbers."""
+    return np.promote_types(dtype, FLOAT64)
+
+
 def integer(value: Any, name: str, least: int | None = None) -> int:
     """`value` as an int."""
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, int | np.integer)):

@@ -78,7 +78,7 @@ def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:
         data, alignment = fitted_data(model, tensor, observed)
     else:
         data = take_in(tensor, observed)
-        model, labels = labelled_model(model, "model", data.labels)
+        model, labels = labelled_model(model, "model", data.labels, may_be_complex=True)
         weights, given = cp_model(model, "model")
         alignment = Alignment.of(labels, len(given), data.labels, "tensor", "model")
     units, norms = zip(*map(unit_columns, given), strict=True)
@@ -87,4 +87,4 @@ def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:
     rank, order = len(weights), len(factors)
     checks.fits_in_memory(3 * 8 * rank**order, f"the core of a rank-{rank} model with {order} modes")
     misfit = _least_squares_core(data, factors) - identity_tensor(rank, order)
-    return float(100 * (1 - np.vdot(misfit, misfit) / rank))
+    return float(100 * (1 - np.vdot(misfit, misfit).real / rank))

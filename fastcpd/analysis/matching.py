@@ -7,6 +7,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.data.alignment import Alignment, labelled_model
+from fastcpd.kernels.update.complex_factors import split
 from fastcpd.models import CPModel, as_model
 from fastcpd.solvers.cp.normalize import reciprocal
 
@@ -27,32 +28,35 @@ class Match(NamedTuple):
 
 
 def cp_model(model: Any, name: str) -> CPModel:
-    """A CP model or a fit's, checked, in float64."""
-    checked = as_model(model, name)
+    """A CP model or a fit's, checked, in double precision."""
+    checked = as_model(model, name, may_be_complex=True)
     if not isinstance(checked, CPModel):
         raise TypeError(f"{name} must be a CP model, not a Tucker model")
     if not all(np.isfinite(array).all() for array in (checked.weights, *checked.factors)):
         raise ValueError(f"{name} has values that are not finite")
-    return CPModel(checked.weights.astype(np.float64), [factor.astype(np.float64) for factor in checked.factors])
+    dtype = checks.doubled(checked.weights.dtype)
+    return CPModel(checked.weights.astype(dtype), [factor.astype(dtype) for factor in checked.factors])
 
 
 def unit_columns(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The columns at norm 1, or 0, and their norms. No square overflows."""
-    columns = factor.T.copy()  # NumPy is slow along short rows
+    columns = split(factor.T.copy())  # NumPy is slow along short rows
     peaks = np.maximum(columns.max(axis=1), -columns.min(axis=1))
     columns /= np.where(peaks > 0, peaks, 1)[:, None]
     norms = np.sqrt(np.einsum("ri,ri->r", columns, columns))
     columns *= reciprocal(norms)[:, None]
-    return columns.T, norms * peaks
+    return columns.view(factor.dtype).T, norms * peaks
 
 
 def cosine_products(first: list[np.ndarray], second: list[np.ndarray]) -> np.ndarray:
     """For each component of one model and each of another, the product over the modes of their cosines."""
-    return np.prod([unit_columns(a)[0].T @ unit_columns(b)[0] for a, b in zip(first, second, strict=True)], axis=0)
+    return np.prod(
+        [unit_columns(a)[0].conj().T @ unit_columns(b)[0] for a, b in zip(first, second, strict=True)], axis=0
+    )
 
 
 def match(model_a: Any, model_b: Any) -> Match:
-    """Pair the components of two CP models by optimal assignment, whatever their order, signs and scales.
+    """Pair the components of two CP models by optimal assignment, whatever their order, signs, phases and scales.
 
     Parameters
     ----------
@@ -72,8 +76,8 @@ def match(model_a: Any, model_b: Any) -> Match:
     """
     from scipy.optimize import linear_sum_assignment  # noqa: PLC0415 - slow to import
 
-    model_b, labels_b = labelled_model(model_b, "model_b", getattr(model_a, "labels", None))
-    model_a, labels_a = labelled_model(model_a, "model_a", labels_b)
+    model_b, labels_b = labelled_model(model_b, "model_b", getattr(model_a, "labels", None), may_be_complex=True)
+    model_a, labels_a = labelled_model(model_a, "model_a", labels_b, may_be_complex=True)
     a, b = cp_model(model_a, "model_a").factors, cp_model(model_b, "model_b").factors
     a = Alignment.of(labels_a, len(a), labels_b, "model_b").factors(a)
     if (shape_a := tuple(map(len, a))) != (shape_b := tuple(map(len, b))):

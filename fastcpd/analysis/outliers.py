@@ -49,8 +49,8 @@ def _leverage(factor: np.ndarray) -> np.ndarray:
     """The diagonal of the projection onto the columns, which may be dependent."""
     if is_identity(factor):
         return np.ones(len(factor))
-    basis, values, _ = np.linalg.svd(unit_columns(factor.astype(np.float64))[0], full_matrices=False)
-    return np.square(basis[:, values > values.max() * len(values) * np.finfo(factor.dtype).eps]).sum(axis=1)
+    basis, values, _ = np.linalg.svd(unit_columns(factor.astype(checks.doubled(factor.dtype)))[0], full_matrices=False)
+    return np.square(np.abs(basis[:, values > values.max() * len(values) * np.finfo(factor.dtype).eps])).sum(axis=1)
 
 
 def _excess(deviances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -90,7 +90,7 @@ def outliers(fit: Result, tensor: Any, mode: Any = 0, *, observed: Any = None) -
     safe = in_safe_units(stored, True)
     # Never scaled up: squares that underflow would do so on the way back too, and a larger model could overflow.
     stored = safe if safe.scale < 1 and fit.loss.least_squares else stored
-    first, *others = (factor.astype(np.float64) for factor in summands(alignment.model(fit.model)))
+    first, *others = (factor.astype(checks.doubled(factor.dtype)) for factor in summands(alignment.model(fit.model)))
     data_fit, (residual, sizes) = fit.loss.bind(stored, first.shape[1]), np.empty((2, fit.shape[mode]))
     residual[alignment.rows[place]] = data_fit.slice_deviances([first * stored.scale, *others], place)
     sizes[alignment.rows[place]] = data_fit.slice_sizes(place)

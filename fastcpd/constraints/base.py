@@ -95,6 +95,7 @@ class Constraint:
     row_wise = False  # whether it acts on each row alone
     bounds_norm = True  # whether it may set or penalise a column's norm, and so shrink every row
     moves = True  # False if its columns never change
+    takes_complex = False  # whether it can act on a complex factor
 
     def __post_init__(self) -> None:
         if self.columns is not None:
@@ -181,4 +182,6 @@ class Compiled(Constraint):
 
 def column_squares(factor: np.ndarray) -> np.ndarray:
     """The squared norm of each column, in float64."""
+    if factor.dtype.kind == "c":
+        return column_squares(factor.real) + column_squares(factor.imag)
     return np.einsum("ir,ir->r", factor, factor, dtype=np.float64)

@@ -54,6 +54,7 @@ class Ridge(Penalty):
     """Adds strength · Σa², which shrinks entries. The parameters are those of `L1`."""
 
     role, stacks_with, degree, row_wise = "ridge", ENTRYWISE, 2, True
+    takes_complex = True
 
     def _added(self, column: Column) -> Column:
         return column._replace(ridge=column.ridge + self.strength)

@@ -10,7 +10,8 @@ from fastcpd import checks
 from fastcpd.constraints.assignment import Assignment
 from fastcpd.constraints.base import Quadratic
 from fastcpd.kernels.update import columns as column_kernels
-from fastcpd.kernels.update.least_squares import Solver
+from fastcpd.kernels.update.complex_factors import split_solver
+from fastcpd.kernels.update.least_squares import Solver, row_gram_solver, shared_gram_solver
 from fastcpd.kernels.update.symmetric import packed_size, triangle
 from fastcpd.kernels.update.terms import FREE, GROUP_LASSO, HELD, SMOOTH, TOP_K
 
@@ -34,8 +35,9 @@ def all_rows(ranges: Iterator[tuple[slice, np.ndarray]], length: int) -> np.ndar
     """The matrices of all `length` rows, in the memory order that `column_solver` reads."""
     first = next(ranges)
     what = "a constraint that couples the rows of a mode, each with its Gram matrix,"
-    checks.fits_in_memory(8 * length * first[1].shape[1], what)
-    whole = np.empty((length, first[1].shape[1]), order="F")
+    dtype = checks.doubled(first[1].dtype)
+    checks.fits_in_memory(dtype.itemsize * length * first[1].shape[1], what)
+    whole = np.empty((length, first[1].shape[1]), dtype, order="F")
     for rows, grams in itertools.chain([first], ranges):
         whole[rows] = grams
     return whole
@@ -48,6 +50,14 @@ def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
 
 def _transposed(matrix: np.ndarray) -> np.ndarray:
     return np.array(matrix.T, np.float64, order="C")
+
+
+def entrywise_solver(rows: int, terms: np.ndarray, dtype: np.dtype, shared: bool, noise: float, cycles: int) -> Solver:
+    """For bounds, L1 and ridge. The Gram matrix is `shared`, or each row has a packed one."""
+    solver = shared_gram_solver if shared else row_gram_solver
+    if dtype.kind == "c":
+        return split_solver(solver(rows, terms.repeat(2), noise, cycles), shared)
+    return solver(rows, terms, noise, cycles)
 
 
 def column_solver(constraints: Assignment, mode: int, terms: np.ndarray, shared: bool, cycles: int) -> Solver:
@@ -95,4 +105,7 @@ def projection(constraints: Assignment, mode: int) -> Callable[[np.ndarray], np.
             columns[members] = constraint.project(columns[members])
         return np.array(columns.T, factor.dtype, order="C")
 
-    return project
+    def project_moduli(factor: np.ndarray) -> np.ndarray:
+        return project(np.abs(factor)) * np.sign(factor)
+
+    return project_moduli if constraints.dtype.kind == "c" else project

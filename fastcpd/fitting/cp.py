@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fastcpd import solvers
+from fastcpd.checks import doubled
 from fastcpd.constraints import Constraints
 from fastcpd.fitting.multistart import Limits, Method, Options, Progress
 from fastcpd.fitting.results import CPResult, Setting
@@ -26,7 +27,8 @@ def _multipliers(problem: solvers.Problem, model: CPModel) -> np.ndarray | None:
     if not problem.constraints.penalised_modes:
         return None
     factors = problem.workspace.factors(solvers.State(unit_weight_factors(problem, model, problem.dtype)))
-    return -np.einsum("ir,ir->r", problem.workspace.data_fit.gradient(factors, 0), factors[0], dtype=np.float64)
+    gradient = problem.workspace.data_fit.gradient(factors, 0)
+    return -np.einsum("ir,ir->r", gradient, factors[0].conj(), dtype=doubled(problem.dtype)).real
 
 
 def _to_model(problem: solvers.Problem, state: solvers.State) -> CPModel:
@@ -107,8 +109,9 @@ def cp(
     Parameters
     ----------
     tensor : array_like or sparse tensor
-        Two or more modes of real numbers. NaN and masked cells are missing. float32 gives a float32
+        Two or more modes of numbers. NaN and masked cells are missing. float32 gives a float32
         model, which is finished in float64 where rounding would stop it short. All else is fitted in float64.
+        Complex numbers give a complex model in the same way, and take no constraint but `Ridge`.
     rank : int
         The number of components.
     constraints : constraint, list or dict, optional

@@ -14,7 +14,7 @@ from fastcpd.data.alignment import Alignment
 from fastcpd.data.intake import take_in
 from fastcpd.data.mask import Mask
 from fastcpd.data.observations import Observations
-from fastcpd.fitting.results import CPResult, cp_fit
+from fastcpd.fitting.results import CPResult, check_complex, cp_fit
 from fastcpd.fitting.warnings import ConvergenceWarning, warn_if_unobserved
 from fastcpd.models import CPModel
 from fastcpd.solvers.cp.feasible import within
@@ -111,7 +111,7 @@ def _start(problem: solvers.Problem, model: CPModel, mode: int) -> solvers.State
     factors[mode] = within(problem, mode, scores)
     # Spread over the held modes, so that none of them overflows when it is squared.
     with np.errstate(over="ignore"):
-        weights = model.weights.astype(np.float64) * problem.scale
+        weights = model.weights.real.astype(np.float64) * problem.scale
     largest, reach = float(np.abs(weights).max()), float(np.finfo(problem.dtype).max) ** _REACH_POWER
     if largest and not 1 / reach < largest / (problem.tensor.full_norm or 1) < reach:
         raise ValueError(f"new and the fit's weights differ in size by more than {reach:.0e}; rescale new")
@@ -172,6 +172,7 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     if len(data.shape) != len(shape) or np.delete(np.not_equal(data.shape, shape), mode).any():
         wanted = ", ".join("n" if other == mode else str(length) for other, length in enumerate(shape))
         raise ValueError(f"new has shape {data.shape}, but the fit needs ({wanted}) for n samples in mode {mode}")
+    check_complex(data, model.factors, "new", "the fit")
     mask, penalised = alignment.mask(fit.setting.mask), fit.setting.multipliers is not None
     data = data.under(_shared_mask(mask, data, mode, entry_weights is None, penalised))
 

@@ -183,6 +183,13 @@ def check_shape(data: Observations, factors: list[np.ndarray], owner: str) -> No
     """Refuse data that the factors do not describe."""
     if data.shape != (shape := tuple(map(len, factors))):
         raise ValueError(f"tensor has shape {data.shape}, but {owner} has shape {shape}")
+    check_complex(data, factors, "tensor", owner)
+
+
+def check_complex(data: Observations, factors: list[np.ndarray], name: str, owner: str) -> None:
+    """Refuse real data for a complex model, whose imaginary part would be lost."""
+    if factors[0].dtype.kind == "c" and data.dtype.kind != "c":
+        raise TypeError(f"{owner} is complex, so {name} must be a dense complex array, but is real")
 
 
 def fitted_data(

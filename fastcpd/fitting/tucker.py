@@ -1,5 +1,6 @@
 """The Tucker decomposition."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -62,8 +63,10 @@ def tucker(
     ((3, 2, 2), True)
     """
     options = Options(n_starts, rng, tol, max_iter, max_time, callback, progress)
-    with stopwatch() as clock, serial_blas:
+    with stopwatch() as clock, contextlib.ExitStack() as guards:
         problem = Tucker(tensor, ranks, observed)
+        if problem.dtype.kind != "c":  # else BLAS itself makes the passes over the tensor
+            guards.enter_context(serial_blas)
         refuse_unobserved(problem)
 
         def solve(number: int, limits: Limits) -> solvers.Trace:

@@ -81,8 +81,8 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> bool:
     if not (problem.can_degenerate and fit.n_iter and weights.any()):
         return False
     products = problem.workspace.grams.product([read_only(factor).reshape(factor.shape) for factor in factors])
-    relative = weights / np.float64(np.abs(weights).max())
-    products = products * relative * relative[:, None]
+    relative = weights.real / np.float64(np.abs(weights).max())
+    products = products.real * relative * relative[:, None]
     matters = products.diagonal() > problem.eps * products.diagonal().max()
     cancellation, members = cancelling_group(products * matters * matters[:, None])
     if not members and fit.stop_reason != "diverged":
@@ -92,7 +92,7 @@ def warn_if_degenerate(fit: CPResult, problem: Problem) -> bool:
     ending = {"diverged": ", and kept growing, so the fit was stopped", "max_iter": ", and the sweeps ran out"}
     message = (
         f"the fit is degenerate: components {named}cancel each other{ratio}{ending.get(fit.stop_reason, '')}; "
-        "they should not be interpreted; try a lower rank, NonNegative() or Ridge()"
+        f"they should not be interpreted; try a lower rank{', NonNegative()' * (weights.dtype.kind != 'c')} or Ridge()"
     )
     _warn(message, DegeneracyWarning)
     return True

@@ -78,7 +78,7 @@ def _model_header(model: CPModel | TuckerModel) -> Record:
 def _header(fit: Result | CPModel | TuckerModel, arrays: Arrays) -> Record:
     """The arrays that it refers to are added to `arrays`."""
     if isinstance(fit, CPModel | TuckerModel):
-        arrays |= _model_arrays(model := as_model(fit, "fit"))
+        arrays |= _model_arrays(model := as_model(fit, "fit", may_be_complex=True))
         return _model_header(model) | {"fit": None}
     return _model_header(any_fit(fit).model) | {
         "setting": _setting_record(fit.setting, arrays),
@@ -132,7 +132,7 @@ def _typed(value: Any, name: str, kind: type) -> Any:
 
 def _read_model(prefix: str, header: Record, arrays: Archive) -> Any:
     kind, shape = _MODELS[header["kind"]], header["shape"]
-    first = checks.real_array(arrays[prefix + kind._fields[0]], kind._fields[0])
+    first = checks.number_array(arrays[prefix + kind._fields[0]], kind._fields[0])
     factors = [arrays[f"{prefix}factor_{mode}"] for mode in range(len(shape))]
     if kind is TuckerModel:
         # An array with no columns may claim any length, so only the core's word is taken for it.
@@ -140,7 +140,7 @@ def _read_model(prefix: str, header: Record, arrays: Archive) -> Any:
             identity(length, first.dtype) if factor.shape == (length, 0) else factor
             for factor, length in zip(factors, first.shape, strict=True)
         ]
-    model: Any = as_model((first, factors))
+    model: Any = as_model((first, factors), may_be_complex=True)
     if not isinstance(model, kind) or list(map(len, model.factors)) != shape:
         raise ValueError(f"its arrays are not a {header['kind']} model of shape {shape}")
     return model

@@ -95,7 +95,8 @@ class DataFit:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        return self.tensor.plan(self.rank)
+        plan = self.tensor.plan(self.rank)
+        return plan.conjugating() if self.tensor.dtype.kind == "c" else plan
 
     def _prepare(self) -> Accuracy:
         """Check the data, and set up what the loss needs."""

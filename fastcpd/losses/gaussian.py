@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastcpd.checks import doubled
 from fastcpd.constraints.solvers import BlockSolver, joined
-from fastcpd.kernels.update.symmetric import packed_size, places, triangle
+from fastcpd.kernels.update.symmetric import packed_size, places, triangle, unpacked
 from fastcpd.losses.base import Loss
 from fastcpd.losses.data_fit import Accuracy, DataFit, Slopes
 from fastcpd.models import CPModel
@@ -32,7 +33,7 @@ class Gaussian(Loss):
     name, least_squares = "gaussian", True
 
     def value(self, x: np.ndarray, m: np.ndarray) -> np.ndarray:
-        return np.square(x - m)
+        return np.square(np.abs(x - m))
 
     deviance = value
 
@@ -94,21 +95,24 @@ class LeastSquaresFit(DataFit):
         """The Gram matrix of the block problem of `mode`, or one for each row."""
         if not self._row_grams:
             return self.grams.product(factors, mode)
-        return np.concatenate([grams[:, places(self.rank)] for _, grams in self._row_grams(factors, mode)], dtype=float)
+        found = [unpacked(grams, self.rank) for _, grams in self._row_grams(factors, mode)]
+        return np.concatenate(found, dtype=doubled(self.tensor.dtype))
 
     def slopes(self, factors: Factors, mode: int) -> Slopes:
         own, mttkrp, whole = factors[mode], self.plan.mttkrp(factors, mode), self.grams.product(factors, mode)
         if not self._row_grams:
             for rows in ranges(len(own), 1 + _RANGE // self.rank**2):
-                yield rows, 2 * (own[rows] @ whole - mttkrp[rows]), 2 * whole.diagonal()
+                yield rows, 2 * (own[rows] @ whole - mttkrp[rows]), 2 * whole.diagonal().real
             return
         for rows, grams in self._row_grams(factors, mode):
             damping = self._damping[mode]
-            added = 0 if damping is None else damping[rows] * whole.diagonal()
-            pulled = np.zeros(own[rows].shape)
+            added = 0 if damping is None else damping[rows] * whole.diagonal().real
+            pulled = np.zeros(own[rows].shape, whole.dtype)
             for r, column in enumerate(places(self.rank)):
-                pulled += grams[:, column] * own[rows, r, None]
-            yield rows, 2 * (pulled - mttkrp[rows]), 2 * (grams[:, places(self.rank).diagonal()] + added)
+                row = grams[:, column]
+                row[:, r + 1 :] = row[:, r + 1 :].conj()  # the upper triangle
+                pulled += row * own[rows, r, None]
+            yield rows, 2 * (pulled - mttkrp[rows]), 2 * (grams[:, places(self.rank).diagonal()].real + added)
 
     def slice_deviances(self, factors: Factors, mode: int) -> np.ndarray:
         return self.tensor.slice_residuals(factors, mode)
@@ -139,7 +143,7 @@ class LeastSquaresFit(DataFit):
             for rows, grams in solver.batches(itertools.starmap(damped, ranges), len(old)):
                 pull = damping[rows] * (old[rows] @ whole)
                 new, value = solver.solve(grams, mttkrp[rows, : self.rank] + pull, old[rows])
-                total += value + float(np.vdot(new, 2 * pull - damping[rows] * (new @ whole)))
+                total += value + float(np.vdot(new, 2 * pull - damping[rows] * (new @ whole)).real)
                 pieces.append(new)
         return joined(pieces), total
 

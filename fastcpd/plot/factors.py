@@ -119,7 +119,9 @@ def components(
     -------
     matplotlib.figure.Figure
     """
-    first, factors = model = as_model(fit.model if isinstance(fit, Result) else fit, "fit")
+    first, factors = model = as_model(fit.model if isinstance(fit, Result) else fit, "fit", may_be_complex=True)
+    if first.dtype.kind == "c":
+        raise TypeError("plot.components cannot draw a complex model; pass it the moduli or the phases of the factors")
     names = fit.dimensions if isinstance(fit, Result) else unnamed(len(factors))
     rank, top = max(first.shape), checks.integer(top, "top", 1)
     chosen = _chosen(components, rank)

@@ -17,8 +17,14 @@ TimesGram = Callable[[np.ndarray | None], np.ndarray]
 
 
 def orthonormal(matrix: np.ndarray) -> np.ndarray:
-    """Orthonormal columns, in float64, that span at least what the matrix does."""
-    return np.linalg.qr(matrix.astype(np.float64, copy=False))[0]
+    """Orthonormal columns, in double precision, that span at least what the matrix does."""
+    return np.linalg.qr(matrix.astype(checks.doubled(matrix.dtype), copy=False))[0]
+
+
+def gaussian(rng: np.random.Generator, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    """Normal entries in double precision. They are complex if `dtype` is, since real ones might stay real."""
+    matrix = rng.standard_normal(shape)
+    return matrix + 1j * rng.standard_normal(shape) if dtype.kind == "c" else matrix
 
 
 def _leading_pairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -28,10 +34,10 @@ def _leading_pairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
 
 def _ritz(times_gram: TimesGram, basis: np.ndarray | None, count: int) -> np.ndarray:
     """The best vectors within a basis, or of all."""
-    values, vectors = _leading_pairs(times_gram(None) if basis is None else basis.T @ times_gram(basis), count)
+    values, vectors = _leading_pairs(times_gram(None) if basis is None else basis.conj().T @ times_gram(basis), count)
     vectors = vectors if basis is None else basis @ vectors
     for _ in range(2 * (values[-1] < _FAINT * values[0])):  # the map itself squares nothing
-        vectors = orthonormal(times_gram(np.ascontiguousarray(vectors, np.float64)))
+        vectors = orthonormal(times_gram(np.ascontiguousarray(vectors, checks.doubled(vectors.dtype))))
     return vectors
 
 
@@ -44,11 +50,11 @@ def _from_other_side(tensor: Storage, mode: int, count: int) -> np.ndarray | Non
         or (matrix := tensor.unfolding(mode)) is None
     ):
         return None
-    values, vectors = _leading_pairs(matrix.T @ matrix, count)
+    values, vectors = _leading_pairs(matrix.conj().T @ matrix, count)
     if not values[-1] > _FAINT * values[0]:
         return None
     basis = matrix @ (vectors / np.sqrt(values))
-    return basis @ (1.5 * np.eye(count) - 0.5 * (basis.T @ basis))  # a Newton step restores what squaring lost
+    return basis @ (1.5 * np.eye(count) - 0.5 * (basis.conj().T @ basis))  # a Newton step restores what squaring lost
 
 
 def leading_vectors(tensor: Storage, mode: int, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -72,5 +78,5 @@ def refined_vectors(tensor: Storage, mode: int, old: np.ndarray) -> np.ndarray:
     (length, count), times_gram = old.shape, tensor.fibre_gram(mode)
     if length <= max(_SHORT, _NEAR_RANK * count):
         return _ritz(times_gram, None, count)
-    image = times_gram(old.astype(np.float64, copy=False))
+    image = times_gram(old.astype(checks.doubled(old.dtype), copy=False))
     return _ritz(times_gram, orthonormal(np.hstack([old, image])), count)

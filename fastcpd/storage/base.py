@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from fastcpd.checks import FLOAT64
+from fastcpd.checks import FLOAT64, doubled
 from fastcpd.kernels.entries import entries
 from fastcpd.storage.plan import FactorGrams, Plan
 from fastcpd.tensors.boxes import ranges
@@ -187,8 +187,10 @@ class Storage(abc.ABC):
 
     def squared_residual(self, factors: Factors) -> float:
         """‖X - model‖², weighted, for the model with unit weights."""
-        inner = float(np.einsum("ir,ir->", self.mttkrp(factors, 0), factors[0], dtype=np.float64))
-        return max(0.0, self.squared_norm - 2 * inner + float(np.prod([a.T @ a for a in factors], axis=0).sum()))
+        conjugates = [factor.conj() for factor in factors]
+        inner = float(np.einsum("ir,ir->", self.mttkrp(conjugates, 0), conjugates[0], dtype=doubled(self.dtype)).real)
+        model = np.prod([a.T @ conjugate for a, conjugate in zip(factors, conjugates, strict=True)], axis=0).sum()
+        return max(0.0, self.squared_norm - 2 * inner + float(model.real))
 
     def slice_residuals(self, factors: Factors, mode: int) -> np.ndarray:
         """The same for each slice of `mode`."""

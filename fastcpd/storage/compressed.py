@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastcpd.storage.base import Storage
-from fastcpd.storage.dense import PIECE, Bases, Dense, nan_filled
+from fastcpd.storage.dense import PIECE, Bases, Dense, conjugated, nan_filled
+from fastcpd.storage.device.given import as_dense
 from fastcpd.storage.plan import Plan
 from fastcpd.tensors.boxes import box_steps, tiles
 
 
 def _within(basis: np.ndarray | None, factor: np.ndarray) -> np.ndarray:
-    return factor if basis is None else basis.T @ factor
+    return factor if basis is None else basis.conj().T @ factor
 
 
 class Compressed(Storage):
@@ -27,7 +28,8 @@ class Compressed(Storage):
 
     def __init__(self, tensor: Storage, bases: Bases, shortened: Sequence[bool]) -> None:
         self.dtype, self.scale = tensor.dtype, tensor.scale
-        self.core = Dense(np.ascontiguousarray(tensor.projected(bases)), self.dtype)
+        self.array = np.ascontiguousarray(tensor.projected(conjugated(bases)), self.dtype)
+        self.core = as_dense(self.array)
         self.squared_norm = self.core.squared_norm
         self.bases = [None if short else basis for basis, short in zip(bases, shortened, strict=True)]
         self._outer = [basis if short else None for basis, short in zip(bases, shortened, strict=True)]

@@ -36,6 +36,11 @@ def _memory_order(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int,
     return modes, inverse(modes), operator.itemgetter(*modes)
 
 
+def conjugated(bases: Bases) -> Bases:
+    """What projects a tensor onto these bases. Real ones are not copied."""
+    return [None if basis is None else basis.conj() for basis in bases]
+
+
 def cheapest_order(lengths: Mapping[int, tuple[int, int]]) -> list[int]:
     """The order in which to multiply modes, each given with its length before and after.
 

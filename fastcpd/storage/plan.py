@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcpd.kernels.update.complex_factors import ComplexGrams
 from fastcpd.kernels.update.gram import Grams
 
 
@@ -24,16 +25,29 @@ class Plan:
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         return self.padded_mttkrp(factors, mode)[:, : self.rank]
 
+    def conjugating(self) -> "Plan":
+        """The plan whose MTTKRPs are with the conjugates of the factors, as least squares needs."""
+        known: dict[int, Any] = {}
+
+        def mttkrp(factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
+            for number, factor in enumerate(factors):
+                if number not in known or known[number][0] is not factor:
+                    known[number] = factor, factor.conj()
+            return self.padded_mttkrp([conjugate for _, conjugate in known.values()], mode)
+
+        return Plan(self.rank, mttkrp)
+
 
 class FactorGrams:
     """The Gram matrices of a list of factors with those numbers of `rows`, whichever tensors they model."""
 
     def __init__(self, rows: Sequence[int], dtype: np.dtype, rank: int) -> None:
-        self.rank, self._kernels = rank, [Grams(length, rank, dtype) for length in rows]
+        self.rank = rank
+        self._kernels = [ComplexGrams() if dtype.kind == "c" else Grams(length, rank, dtype) for length in rows]
         self._known: list[Any] = [(None, None)] * len(rows)
 
     def of(self, number: int, factor: np.ndarray) -> np.ndarray:
-        """AᵀA, for a read-only matrix A of the shape of factor `number`."""
+        """Aᵀ conj(A), for a read-only matrix A of the shape of factor `number`."""
         return self._kernels[number].of(factor)
 
     def product(self, factors: Sequence[np.ndarray], skip: int | None = None) -> np.ndarray:

@@ -50,7 +50,7 @@ def _largest_magnitude(tensor: Storage) -> float:
 def in_safe_units(tensor: Storage, may_scale: bool) -> Storage:
     """The tensor, known to be finite, and scaled by a power of two if its squares need that."""
     most = float(np.finfo(tensor.dtype).max)
-    reach = most ** (_SAFE_POWER if may_scale or tensor.dtype == np.float64 else _WIDEST_POWER)
+    reach = most ** (_SAFE_POWER if may_scale or np.finfo(tensor.dtype).bits == 64 else _WIDEST_POWER)
     if 1 / reach < tensor.squared_norm < reach or not (largest := _largest_magnitude(tensor)):
         return tensor
     if not may_scale:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcpd.algebra.evaluation import predict
+from fastcpd.checks import doubled
 from fastcpd.data.observations import Observations
 from fastcpd.losses import Loss, as_loss
 from fastcpd.models import CPModel
@@ -71,7 +72,8 @@ def losses(held: HeldOut, model: CPModel, loss: Any) -> np.ndarray:
     """
     loss = as_loss(loss)
     unit = (np.abs(held.values).max(initial=0) if loss.least_squares else 0) or 1  # so that no square overflows
-    model = CPModel(model.weights.astype(np.float64) / unit, [factor.astype(np.float64) for factor in model.factors])
+    dtype = doubled(model.weights.dtype)
+    model = CPModel(model.weights.astype(dtype) / unit, [factor.astype(dtype) for factor in model.factors])
     values, predicted, zeros, at_zeros = held.values / unit, predict(model, held.coords), 0.0, 0.0
     if held.rest.is_sparse and not held.rest.stored:  # both for each stored cell
         zeros = math.prod(held.rest.shape) / held.stored - 1

@@ -125,8 +125,8 @@ def _leaves_noise(
 
 def _degeneracy(weights: np.ndarray, factors: list[np.ndarray]) -> float:
     """Minus the lowest cosine between two components, or the share of a group's squared norms that cancels."""
-    sizes = weights * column_norms(factors).prod(axis=0)
-    sizes, cosines = sizes / (np.abs(sizes).max() or 1), cosine_products(factors, factors)
+    sizes = weights.real * column_norms(factors).prod(axis=0)
+    sizes, cosines = sizes / (np.abs(sizes).max() or 1), cosine_products(factors, factors).real
     cancellation, _ = cancelling_group(cosines * np.outer(sizes, sizes))
     return max(1 - 1 / cancellation, -float((cosines * np.outer(np.sign(sizes), np.sign(sizes))).min()))
 
@@ -183,7 +183,7 @@ def select_rank(
     if not 0 < checks.nonnegative_number(holdout, "holdout") < 1:
         raise ValueError(f"holdout must be a share between 0 and 1, not {holdout}")
     data = take_in(tensor, options.pop("observed", None), options.pop("entry_weights", None))
-    check_room(data.shape, ranks[-1], checks.working_dtype(data.tensor))  # before the lower ranks are fitted
+    check_room(data.shape, ranks[-1], checks.result_dtype(data.tensor))  # before the lower ranks are fitted
     inits, rng = _inits(options.pop("init", "auto"), ranks), options.pop("rng", 0)
     shared = {
         name: options.pop(name, _DEFAULTS[name]) for name in ("tol", "max_iter", "max_time", "callback", "progress")

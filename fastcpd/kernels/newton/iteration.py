@@ -104,7 +104,7 @@ def _judge(status: Any, value: float) -> bool:
 def _iterate(
     part: int, parts: int, starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray,
     columns: np.ndarray, movable: np.ndarray, statuses: np.ndarray, core: np.ndarray, core_starts: np.ndarray,
-    bases: np.ndarray, scratch: np.ndarray, trials: int,
+    bases: np.ndarray, scratch: np.ndarray, paired: Any, trials: int,
 ) -> None:  # fmt: skip
     """Judge the point on trial and propose the next, `trials` times or until the iteration has settled.
 
@@ -126,7 +126,7 @@ def _iterate(
         if status.settled:
             break
         status.predicted, iterations = equations.solve(
-            starts, rank, stacks, squares, columns, movable, status.damping, status.accuracy, status.most
+            starts, rank, stacks, squares, columns, movable, status.damping, status.accuracy, status.most, paired
         )
         status.iterations += iterations
         _propose(starts, stacks, columns)
@@ -149,8 +149,9 @@ class Stop(NamedTuple):
     exact: float = 0.0  # the objective that rounding leaves of an exact fit
 
 
-def workspace_bytes(shape: Sequence[int], rank: int) -> int:
+def workspace_bytes(shape: Sequence[int], rank: int, dtype: np.dtype = FLOAT64) -> int:
     """What a `LevenbergMarquardt` holds, beside its core and bases."""
+    rank *= 2 if dtype.kind == "c" else 1
     return 8 * padded(rank, FLOAT64) * ((equations.STACKS + 1) * sum(shape) + equations.SQUARES * len(shape) * rank)
 
 
@@ -173,6 +174,8 @@ class LevenbergMarquardt:
     Given a float64 `core`, `run` fits that, or with `bases`, the core times a basis in each mode where that is not
     None. Without one, the caller evaluates each `trial` and passes the result to `judge`.
     """
+
+    paired: bool | None = None  # as in `normal_equations`
 
     def __init__(
         self,
@@ -203,7 +206,7 @@ class LevenbergMarquardt:
             1, np.array(starts), rank, stacks, squares, columns.reshape(len(columns), -1), movable.ravel(),
             self._statuses, read_only(core), np.array(_starts(core.shape)),
             _stacked(bases, core.shape) if any(basis is not None for basis in bases) else np.empty(0),
-            np.empty(scratch_shape(core.shape, rank)),
+            np.empty(scratch_shape(core.shape, rank)), self.paired,
         )  # fmt: skip
 
     def start(self, factors: Sequence[np.ndarray], damping: float | None, stop: Stop, ridge: Any = 0.0) -> None:

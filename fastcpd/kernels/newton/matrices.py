@@ -67,6 +67,43 @@ def gram_products(
 
 
 @compact
+def fold(rank: int, width: int, squares: np.ndarray) -> None:
+    """Turn each split(P)ᵀ split(A) into the real matrix that multiplies split rows by the complex Pᵀ conj(A).
+
+    An entry u + iv becomes the block [[u, v], [-v, u]]. `rank` counts split columns.
+    """
+    for top in range(0, len(squares), 2 * width):
+        for at in range(top, top + rank, 2):
+            u, v = squares[at] + squares[at + width + 1], squares[at + width] - squares[at + 1]
+            _set_block(squares, at, width, complex(u, v))
+
+
+@compact
+def _set_block(squares: np.ndarray, at: int, width: int, value: complex) -> None:
+    squares[at] = squares[at + width + 1] = value.real
+    squares[at + 1], squares[at + width] = value.imag, -value.imag
+
+
+@compact
+def folded_products(
+    order: int, width: int, grams: np.ndarray, changes: np.ndarray, products: np.ndarray, growths: np.ndarray
+) -> None:
+    """`gram_products` of the complex matrices that `fold` has made, with the linear part of the growths."""
+    size = len(grams) // order
+    for mode in range(order):
+        for top in range(0, size, 2 * width):
+            for i in range(top, top + width, 2):
+                product, growth = complex(1), complex(0)
+                for other in range(order):
+                    if other != mode:
+                        at = other * size + i
+                        gram, change = complex(grams[at], grams[at + 1]), complex(changes[at], changes[at + 1])
+                        product, growth = product * gram, growth * gram + product * change
+                _set_block(products, mode * size + i, width, product)
+                _set_block(growths, mode * size + i, width, growth)
+
+
+@compact
 def inner(x: np.ndarray, y: np.ndarray) -> float:
     """Σ xᵢ yᵢ."""
     sums = splat(x, 0)

@@ -7,11 +7,26 @@ those but Gₙ, or but Gₙ and Gₘ,
 
 which takes 3 R² Σ Iₙ multiplications. The blocks Γₙ + Dₙ are the preconditioner (Sorber, Van Barel and
 De Lathauwer 2013). D is diagonal, with one value for each column of each factor.
+
+For complex factors `paired` is True, and their columns are split into real and imaginary parts. The same formula holds
+with the second factor of each Gₙ and PₘᵀAₘ conjugated. For real factors `paired` is None.
 """
+
+from typing import Any
 
 import numpy as np
 
-from fastcpd.kernels.newton.matrices import combine, cross, fill, gram_products, inner, invert, times
+from fastcpd.kernels.newton.matrices import (
+    combine,
+    cross,
+    fill,
+    fold,
+    folded_products,
+    gram_products,
+    inner,
+    invert,
+    times,
+)
 from fastcpd.runtime.jit import compact
 from fastcpd.runtime.simd import clip, if_above, lanes_of, load, splat, store, total
 
@@ -27,10 +42,24 @@ _ROUNDS = 3  # of solving again without the entries that have met a bound; more 
 
 
 @compact
-def _hessian_times(starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, which: int) -> None:
+def _mix(starts: np.ndarray, rank: int, squares: np.ndarray, changes: int, products: int, paired: Any) -> None:
+    """Fill MIXED and the squares `products`, from GRAM and the squares `changes`, which `cross` has just filled."""
+    order = len(starts) - 1
+    if paired is None:
+        gram_products(order, squares[GRAM], squares[changes], 0.0, squares[products], squares[MIXED])
+    else:
+        width = squares.shape[1] // (order * rank)
+        fold(rank, width, squares[changes])
+        folded_products(order, width, squares[GRAM], squares[changes], squares[products], squares[MIXED])
+
+
+@compact
+def _hessian_times(
+    starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, which: int, paired: Any
+) -> None:
     """PRODUCT = (JᵀJ + D) times the stack `which`."""
     cross(starts, rank, stacks[which], stacks[POINT], squares[CROSS])
-    gram_products(len(starts) - 1, squares[GRAM], squares[CROSS], 0.0, squares[OTHERS], squares[MIXED])
+    _mix(starts, rank, squares, CROSS, OTHERS, paired)
     times(starts, rank, stacks[which], squares[BLOCK], stacks[PRODUCT], False)
     times(starts, rank, stacks[POINT], squares[MIXED], stacks[PRODUCT], True)
 
@@ -44,8 +73,9 @@ def _mask(stacks: np.ndarray, which: int) -> None:
 
 @compact
 def _set_blocks(
-    starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, columns: np.ndarray, damping: float
-) -> None:
+    starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, columns: np.ndarray, damping: float,
+    paired: Any,
+) -> None:  # fmt: skip
     """Fill GRAM, BLOCK, INVERSE and DAMPING.
 
     D is what `damping` times the identity would be if the columns of each component had equal norms, in units of the
@@ -54,7 +84,7 @@ def _set_blocks(
     order, width = len(starts) - 1, stacks.shape[1] // starts[-1]
     grams, blocks, size = squares[GRAM], squares[BLOCK], rank * width
     cross(starts, rank, stacks[POINT], stacks[POINT], grams)
-    gram_products(order, grams, grams, 0.0, blocks, squares[MIXED])
+    _mix(starts, rank, squares, GRAM, BLOCK, paired)
     largest = 0.0
     for r in range(rank):
         largest = max(largest, grams[r * width + r] * blocks[r * width + r])
@@ -72,8 +102,9 @@ def _set_blocks(
 
 @compact
 def _conjugate_gradients(
-    starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, accuracy: float, most: int, bounded: bool
-) -> int:
+    starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, accuracy: float, most: int, bounded: bool,
+    paired: Any,
+) -> int:  # fmt: skip
     """Improve the free entries of STEP, whose remainder is given. Returns the iterations, which are at most `most`.
 
     It ends when the remainder has shrunk by `accuracy`, in the squared norm of the preconditioner.
@@ -92,7 +123,7 @@ def _conjugate_gradients(
         combine(1.0, product, size / previous, direction, direction)
         if bounded:
             _mask(stacks, DIRECTION)
-        _hessian_times(starts, rank, stacks, squares, DIRECTION)
+        _hessian_times(starts, rank, stacks, squares, DIRECTION, paired)
         curvature, previous = inner(direction, product), size
         if not curvature > 0:
             return iteration
@@ -126,7 +157,7 @@ def _clip_step(starts: np.ndarray, stacks: np.ndarray, columns: np.ndarray, towa
 @compact
 def solve(
     starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, columns: np.ndarray, movable: np.ndarray,
-    damping: float, accuracy: float, most: int,
+    damping: float, accuracy: float, most: int, paired: Any,
 ) -> tuple[float, int]:  # fmt: skip
     """Fill STEP, from POINT and DESCENT. Returns the gain that the linearised model predicts, and the iterations.
 
@@ -134,7 +165,7 @@ def solve(
     of conjugate gradients.
     """
     step, descent, remainder, bounded = stacks[STEP], stacks[DESCENT], stacks[REMAINDER], len(movable) > 0
-    _set_blocks(starts, rank, stacks, squares, columns, damping)
+    _set_blocks(starts, rank, stacks, squares, columns, damping, paired)
     fill(step, 0.0)
     fill(stacks[DIRECTION], 0.0)
     combine(1.0, descent, 0.0, descent, remainder)
@@ -143,9 +174,9 @@ def solve(
         _clip_step(starts, stacks, columns, DESCENT)
     iterations, damped = 0, 0.0
     for _ in range(_ROUNDS):
-        iterations += _conjugate_gradients(starts, rank, stacks, squares, accuracy, most, bounded)
+        iterations += _conjugate_gradients(starts, rank, stacks, squares, accuracy, most, bounded, paired)
         cut, damped = _clip_step(starts, stacks, columns, STEP)
-        _hessian_times(starts, rank, stacks, squares, STEP)
+        _hessian_times(starts, rank, stacks, squares, STEP, paired)
         combine(1.0, descent, -1.0, stacks[PRODUCT], remainder)
         if not cut:
             break

@@ -31,6 +31,12 @@ def places(rank: int) -> np.ndarray:
     return table
 
 
+def unpacked(grams: np.ndarray, rank: int) -> np.ndarray:
+    """Whole matrices from packed ones. Complex ones are Hermitian."""
+    whole = grams[:, places(rank)]
+    return np.where(np.tri(rank, dtype=bool), whole, whole.conj()) if whole.dtype.kind == "c" else whole
+
+
 def packed_size(rank: int) -> int:
     """The number of entries in a packed matrix."""
     return rank * (rank + 1) // 2
@@ -50,9 +56,13 @@ def _pairs(part: int, parts: int, factor: np.ndarray, rank: int, out: np.ndarray
 
 
 def column_pairs(factor: np.ndarray) -> np.ndarray:
-    """The product of each pair of columns, packed and read-only."""
-    products = np.empty((len(factor), packed_size(factor.shape[1])), factor.dtype)
-    _pairs(parts_for(products.size), read_only(factor), factor.shape[1], products)
+    """The product of each pair of columns, packed and read-only. The second of two complex ones is conjugated."""
+    if factor.dtype.kind == "c":
+        first, second = triangle(factor.shape[1])
+        products = factor[:, first] * factor.conj()[:, second]
+    else:
+        products = np.empty((len(factor), packed_size(factor.shape[1])), factor.dtype)
+        _pairs(parts_for(products.size), read_only(factor), factor.shape[1], products)
     products.setflags(write=False)
     return products
 

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastcpd.checks import doubled
 from fastcpd.kernels.update.terms import FREE
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.solvers.cp.problem import Problem
@@ -50,12 +51,16 @@ def spare_bytes(problem: Problem) -> int:
 def has_room(problem: Problem, core: int, freed: int = 0) -> bool:
     """Whether a copy with that many cells is small enough, if so many bytes are freed for it."""
     numbers = _CORE_COPIES * core + _FACTOR_COPIES * sum(problem.shape) * problem.rank
-    return core <= _LARGEST_CORE and 8 * numbers <= spare_bytes(problem) + freed
+    return core <= _LARGEST_CORE and doubled(problem.dtype).itemsize * numbers <= spare_bytes(problem) + freed
 
 
 def quiet_blas(problem: Problem) -> contextlib.AbstractContextManager[Any]:
-    """The context for BLAS calls on the factors. For small ones, the guard would cost more than it saves."""
-    return serial_blas if sum(problem.shape) * problem.rank > _UNTHREADED else contextlib.nullcontext()
+    """The context for BLAS calls on the factors. For small ones, the guard would cost more than it saves.
+
+    BLAS itself makes the passes over a complex tensor, and keeps its threads.
+    """
+    guarded = sum(problem.shape) * problem.rank > _UNTHREADED and problem.dtype.kind != "c"
+    return serial_blas if guarded else contextlib.nullcontext()
 
 
 def free_modes(problem: Problem) -> list[bool]:

@@ -21,7 +21,7 @@ def are_far_apart(problem: Problem, factors: Factors) -> bool:
     """Whether no two columns of any factor are nearly parallel, so that there is no swamp here."""
     for mode, factor in enumerate(factors[: len(problem.data.shape)]):
         gram = problem.workspace.grams.of(mode, factor)
-        norms = np.sqrt(gram.diagonal())
+        norms = np.sqrt(gram.diagonal().real)
         if np.count_nonzero(np.abs(gram) >= _FAR_APART * norms * norms[:, None]) > len(gram):
             return False
     return True
@@ -33,6 +33,7 @@ def cancelling_group(products: np.ndarray) -> tuple[float, list[int]]:
     `products` holds the inner products ⟨Tᵣ, Tₛ⟩. The search starts from the whole model, and drops one component at a
     time: the one without which the rest cancel most.
     """
+    products = products.real
     squares = products.diagonal()
     scales = reciprocal(np.sqrt(squares))
     if 1 + (np.minimum(products, 0) @ scales * scales).min() >= 1 / DEGENERATE:  # Gershgorin's bound on every group

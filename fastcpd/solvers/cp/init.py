@@ -7,8 +7,8 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints.assignment import assign
+from fastcpd.constraints.solvers import entrywise_solver
 from fastcpd.data.alignment import aligned_model
-from fastcpd.kernels.update.least_squares import shared_gram_solver
 from fastcpd.kernels.update.terms import unconstrained
 from fastcpd.models import CPModel
 from fastcpd.solvers.cp.feasible import feasible, oriented, within
@@ -18,7 +18,7 @@ from fastcpd.solvers.cp.reseed import revive
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import after_sweeps, run
 from fastcpd.solvers.state import Factors, State, seal
-from fastcpd.solvers.subspaces import leading_vectors
+from fastcpd.solvers.subspaces import gaussian, leading_vectors
 from fastcpd.solvers.sweeps import extrapolate
 
 _ORTHOGONAL_SWEEPS = 2  # more gain nothing (Sharan and Valiant 2017)
@@ -33,7 +33,8 @@ def own_stream(rng: np.random.Generator) -> np.random.Generator:
 
 
 def _random(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.random((problem.shape[mode], problem.rank)).astype(problem.dtype, copy=False)
+    shape, dtype = (problem.shape[mode], problem.rank), problem.dtype
+    return (gaussian(rng, shape, dtype) if dtype.kind == "c" else rng.random(shape)).astype(dtype, copy=False)
 
 
 def _from_svd(problem: Problem, mode: int, rng: np.random.Generator) -> np.ndarray:
@@ -56,12 +57,14 @@ def _orthogonalised(problem: Problem, state: State) -> Factors:
         unconstrained(problem.rank),
     )
     with problem.tensor.threading(problem.rank):
-        solvers = {mode: shared_gram_solver(problem.shape[mode], terms, _DEPENDENT, 0) for mode in modes}
+        solvers = {
+            mode: entrywise_solver(problem.shape[mode], terms, problem.dtype, True, _DEPENDENT, 0) for mode in modes
+        }
 
     def nearest_orthonormal(factors: Factors, mode: int) -> np.ndarray:
         product = problem.workspace.plan.padded_mttkrp(factors, mode)
         values, vectors = np.linalg.eigh(problem.workspace.grams.of(mode, seal(product[:, : problem.rank].copy())))
-        root = (vectors * np.sqrt(np.abs(values))) @ vectors.T
+        root = (vectors.conj() * np.sqrt(np.abs(values))) @ vectors.T
         return seal(solvers[mode](root, product, factors[mode])[0])
 
     for mode in modes * _ORTHOGONAL_SWEEPS:
@@ -77,13 +80,13 @@ def _generated(problem: Problem, init: str, rng: np.random.Generator) -> Factors
         factors = list(_orthogonalised(problem, State(list(map(seal, held)))))
     for mode, (bounded, unseen) in enumerate(zip(problem.lower >= 0, problem.tensor.unseen, strict=True)):
         if bounded.any() or len(unseen):
-            factors[mode] = np.abs(factors[mode], out=factors[mode].copy(), where=bounded)
+            factors[mode] = np.where(bounded, np.abs(factors[mode]), factors[mode])
             factors[mode][unseen] = 0
     return factors
 
 
 def _given(problem: Problem, init: Any) -> CPModel:
-    model = aligned_model(init, problem.data.labels, "init")
+    model = aligned_model(init, problem.data.labels, "init", problem.dtype.kind == "c")
     if not isinstance(model, CPModel):
         raise TypeError("init must be a CP model, not a Tucker model")
     shape, rank = tuple(map(len, model.factors)), len(model.weights)
@@ -91,6 +94,10 @@ def _given(problem: Problem, init: Any) -> CPModel:
         raise ValueError(
             f"init has shape {shape} and rank {rank}, "
             f"but the fit has shape {problem.data.shape} and rank {problem.rank}"
+        )
+    if model.weights.dtype.kind == "c":  # the first factor takes the weights' phases
+        model = CPModel(
+            np.abs(model.weights), [model.factors[0] * np.exp(1j * np.angle(model.weights)), *model.factors[1:]]
         )
     return CPModel(
         model.weights, model.factors + [np.ones((1, rank), model.weights.dtype)] * problem.constraints.has_weights

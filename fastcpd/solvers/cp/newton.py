@@ -12,7 +12,8 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints.base import column_squares
-from fastcpd.kernels.newton.iteration import Bounds, LevenbergMarquardt, Status, Stop, workspace_bytes
+from fastcpd.kernels.newton.complex_iteration import iteration_for
+from fastcpd.kernels.newton.iteration import Bounds, Status, Stop, workspace_bytes
 from fastcpd.kernels.update.terms import FREE, HELD
 from fastcpd.solvers.cp.compression import LEAST_ROOM, free_modes, has_room, joint_basis, quiet_blas, spare_bytes
 from fastcpd.solvers.cp.degeneracy import restraining_ridge
@@ -63,7 +64,7 @@ class Newton:
         if not (problem.can_degenerate and problem.is_mostly_known) or _unsupported(problem):
             return None
         room = max(LEAST_ROOM, problem.tensor.compressible * spare_bytes(problem))
-        return cls(problem) if workspace_bytes(problem.shape, problem.rank) <= room else None
+        return cls(problem) if workspace_bytes(problem.shape, problem.rank, problem.dtype) <= room else None
 
     def sweeps_for(self, status: Status) -> float:
         """The passes over the tensor that a run has made, in sweeps."""
@@ -84,7 +85,9 @@ class Newton:
         Its momentum is the iteration's `Status`.
         """
         problem, weight, data_fit = self._problem, self._weight, self._problem.workspace.data_fit
-        iteration = LevenbergMarquardt(problem.shape, problem.rank, self.bounds, squared_norm=problem.squared_norm)
+        iteration = iteration_for(problem.dtype)(
+            problem.shape, problem.rank, self.bounds, squared_norm=problem.squared_norm
+        )
         iteration.start(factors, damping, stop._replace(floor=stop.floor / weight), ridge / weight)
         best = State(factors)
         while not iteration.status.settled:
@@ -109,8 +112,8 @@ class Newton:
         if self._releases:
             problem.workspace.release()
         copy = Compressed(problem.tensor, bases, self._free)
-        core = np.ascontiguousarray(copy.core.array, np.float64)
-        iteration = LevenbergMarquardt(copy.shape, problem.rank, self.bounds, core, copy.bases)
+        core = np.ascontiguousarray(copy.array, checks.doubled(problem.dtype))
+        iteration = iteration_for(problem.dtype)(copy.shape, problem.rank, self.bounds, core, copy.bases)
         iteration.start(copy.coordinates(factors), damping, stop, ridge)
         iteration.run(_MOST_TRIALS)
         return tuple(map(seal, copy.expanded(iteration.point(problem.dtype)))), iteration.status
@@ -159,7 +162,7 @@ def gauss_newton(problem: Problem) -> Step:
     checks.instance(problem, Problem, "problem")
     if reason := _unsupported(problem):
         raise ValueError(f"gauss_newton cannot fit {reason}")
-    checks.fits_in_memory(workspace_bytes(problem.shape, problem.rank), "a Gauss-Newton step")
+    checks.fits_in_memory(workspace_bytes(problem.shape, problem.rank, problem.dtype), "a Gauss-Newton step")
     newton, ridge = Newton(problem), problem.constraints.terms["ridge"]
     stop = Stop(exact=newton.exact)
 

@@ -13,6 +13,7 @@ from fastcpd.solvers.state import Factors, State, seal
 
 _CANCELLING = 30  # components whose norms sum to this many times the data's cost float32 over a digit
 _UNFITTED = 1e-4  # how far float32 sums of the same squares can differ
+_TIE = 1e-5  # moduli this close are equal but for rounding, as all those of a steering vector are
 
 
 def column_norms(factors: Factors) -> np.ndarray:
@@ -31,13 +32,20 @@ def scaled(factor: np.ndarray, scales: np.ndarray, dtype: np.dtype) -> np.ndarra
 
 
 def leading_signs(matrix: np.ndarray) -> np.ndarray:
-    """The sign of each column's entry of largest magnitude, or 1 if two of opposite signs tie."""
+    """The sign of each column's entry of largest magnitude, or 1 if two of opposite signs tie.
+
+    For a complex column it is the number of modulus 1 that makes that entry positive, or the first of those that tie.
+    """
+    if matrix.dtype.kind == "c":
+        moduli = np.abs(matrix)
+        rows = (moduli >= (1 - _TIE) * moduli.max(axis=0)).argmax(axis=0)
+        return np.exp(-1j * np.angle(matrix[rows, np.arange(len(rows))].astype(np.complex128)))
     return np.where(matrix.max(axis=0) < -matrix.min(axis=0), -1, 1)
 
 
 def balance_signs(signs: np.ndarray, free: np.ndarray, product: np.ndarray | float) -> None:
     """Make each component's signs multiply to `product`, by changing that of its first free mode, or of mode 0."""
-    signs[free.argmax(axis=0), np.arange(signs.shape[1])] *= product * signs.prod(axis=0)
+    signs[free.argmax(axis=0), np.arange(signs.shape[1])] *= product * signs.prod(axis=0).conj()
 
 
 def _by_size(sizes: np.ndarray, kinds: list[tuple]) -> np.ndarray:
@@ -70,8 +78,8 @@ def to_model(problem: Problem, state: State) -> CPModel:
 
     Columns whose constraints ignore scale get unit norm, and the others stay as they are. A
     component's largest entry is made positive in each mode that allows either sign but the first,
-    which takes the sign that is left. Components swap places only if they have the same
-    constraints. A zero column of free scale becomes a constant one, of zero weight.
+    which takes the sign, or the complex phase, that is left. Components swap places only if they
+    have the same constraints. A zero column of free scale becomes a constant one, of zero weight.
 
     Parameters
     ----------
@@ -88,7 +96,7 @@ def to_model(problem: Problem, state: State) -> CPModel:
     taken = np.where(constraints.scale_free, norms, 1)
     weights = taken.prod(axis=0) / problem.scale
 
-    signs = np.ones(free.shape)
+    signs = np.ones(free.shape, checks.doubled(problem.dtype))
     for mode in (np.flatnonzero(free[1:].any(axis=1)) + 1).tolist():
         np.copyto(signs[mode], leading_signs(factors[mode]), where=free[mode])
     balance_signs(signs, free, 1)
@@ -112,19 +120,19 @@ def to_model(problem: Problem, state: State) -> CPModel:
 def unit_weight_factors(problem: Problem, model: CPModel, dtype: np.dtype) -> Factors:
     """Read-only factors of the problem's shapes and units, with the model's weights moved into the first."""
     others = [*model.factors[1:], *[np.ones((1, problem.rank), dtype)] * problem.constraints.has_weights]
-    first = scaled(model.factors[0], model.weights.astype(np.float64) * problem.scale, dtype)
+    first = scaled(model.factors[0], model.weights.real.astype(np.float64) * problem.scale, dtype)
     return [seal(first), *(seal(factor.astype(dtype, copy=False).view()) for factor in others)]
 
 
 def evaluate_model(problem: Problem, model: CPModel) -> tuple[float, float]:
     """The true objective, in the problem's units, and the true relative error of a model that `to_model` made."""
-    weights, tensor = model.weights.astype(np.float64) * problem.scale, problem.tensor.unweighted
-    factors = model.factors
+    weights, tensor = model.weights.real.astype(np.float64) * problem.scale, problem.tensor.unweighted
+    factors, wide = model.factors, checks.doubled(problem.dtype)
     if (
-        problem.dtype != weights.dtype
+        problem.dtype != wide
         and np.abs(weights) @ column_norms(factors).prod(axis=0) > _CANCELLING * problem.tensor.full_norm
     ):
-        tensor = tensor.converted(weights.dtype, problem.scale)  # components cancel, which float32 would blur
+        tensor = tensor.converted(wide, problem.scale)  # components cancel, which float32 would blur
     residual = tensor.squared_residual(unit_weight_factors(problem, model, tensor.dtype))
     nothing_fitted = math.isclose(residual, tensor.squared_norm, rel_tol=_UNFITTED)
     if nothing_fitted and not (weights * column_norms(factors).prod(axis=0)).any():

@@ -2,7 +2,7 @@
 
 import math
 
-from fastcpd.checks import FLOAT64
+from fastcpd.checks import doubled
 from fastcpd.constraints.assignment import assign
 from fastcpd.solvers.cp.feasible import within
 from fastcpd.solvers.cp.problem import Problem
@@ -23,13 +23,14 @@ def is_small(problem: Problem) -> bool:
 
 def can_refine(problem: Problem) -> bool:
     """Whether `in_float64` would have more digits."""
-    return problem.dtype != FLOAT64 and problem.tensor.convertible
+    return problem.dtype != doubled(problem.dtype) and problem.tensor.convertible
 
 
 def in_float64(problem: Problem) -> Problem:
     """The same problem, with float64 factors and sums."""
-    constraints = assign(problem.constraints.stacks, problem.data.shape, problem.rank, FLOAT64)
-    return problem.replace(tensor=problem.tensor.converted(FLOAT64, problem.scale), constraints=constraints)
+    dtype = doubled(problem.dtype)
+    constraints = assign(problem.constraints.stacks, problem.data.shape, problem.rank, dtype)
+    return problem.replace(tensor=problem.tensor.converted(dtype, problem.scale), constraints=constraints)
 
 
 def as_precise_as(problem: Problem, state: State) -> State:

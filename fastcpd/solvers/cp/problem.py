@@ -37,6 +37,14 @@ def check_room(shape: tuple[int, ...], rank: int, dtype: np.dtype, row_grams: bo
     checks.fits_in_memory(factors + grams, f"a fit of rank {rank} to shape {shape}")
 
 
+def _check_complex(loss: Loss, stacks: Stacks) -> None:
+    if not loss.least_squares:
+        raise TypeError(f"complex data does not support the loss {loss.name}, only the Gaussian")
+    for constraint in itertools.chain(*stacks):
+        if not constraint.takes_complex:
+            raise TypeError(f"complex data does not support {type(constraint).__name__}, only Ridge")
+
+
 class Workspace:
     """All that changes while a problem is solved: scratch space, and results that are kept for the next step."""
 
@@ -150,7 +158,8 @@ class Problem(Objective):
     ) -> None:  # fmt: skip
         rank, loss, data = checks.integer(rank, "rank", 1), as_loss(loss), take_in(tensor, observed, entry_weights)
         stacks, dtype = by_mode(constraints, len(data.shape), data.labels), data.dtype
-        checks.readable_dtype(np.empty(1, dtype), "tensor")
+        if dtype.kind == "c":
+            _check_complex(loss, stacks)
         for mode, stack in enumerate(stacks):
             for constraint in stack:
                 loss.check_constraint(constraint, mode)
@@ -259,6 +268,9 @@ def with_loss(stacks: Stacks, loss: Loss) -> Stacks:
 
 class Block(NamedTuple):
     """Minimise ⟨gram, AᵀA⟩ - 2⟨mttkrp, A⟩ + constant over the factor A.
+
+    For complex data the solution has A gram = mttkrp too: the other factors are conjugated in `mttkrp`, and `gram` is
+    the product of their Aₘᵀ conj(Aₘ).
 
     Attributes
     ----------

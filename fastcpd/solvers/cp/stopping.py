@@ -35,8 +35,10 @@ def column_gain(problem: Problem, factors: Factors) -> float:
             continue
         gains = np.zeros(problem.rank)
         for rows, gradient, curvature in problem.workspace.data_fit.slopes(factors, mode):
-            entries = own[rows].astype(np.float64)
+            entries = own[rows].astype(checks.doubled(own.dtype))
             gradient, curvature = gradient + 2 * terms["ridge"] * entries, curvature + 2 * terms["ridge"]
+            if own.dtype.kind == "c":  # there are no bounds, so phases do not matter
+                entries, gradient = np.abs(entries), np.abs(gradient)
             with np.errstate(all="ignore"):  # without curvature, an entry goes to its bound
                 reach = 1 / np.maximum(curvature, 1e-200)
                 moved = entries - gradient * reach

@@ -6,8 +6,8 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints.base import column_squares
-from fastcpd.constraints.solvers import BlockSolver, column_solver
-from fastcpd.kernels.update.least_squares import row_gram_solver, shared_gram_solver
+from fastcpd.constraints.solvers import BlockSolver, column_solver, entrywise_solver
+from fastcpd.kernels.update.complex_factors import modulus_solver
 from fastcpd.kernels.update.terms import HELD
 from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.state import BlockStep, Factors, State, seal
@@ -36,12 +36,15 @@ def _solver(problem: Problem, mode: int) -> BlockSolver:
     terms = data_fit.solver_terms(constraints.compiled_terms(mode))
     groups = [constraint for constraint, _ in constraints.groups[mode] if constraint.moves]
     separable = not any(form > HELD or ball for *_, form, _, ball in terms.tolist())
-    if groups or not separable:
-        solve = column_solver(constraints, mode, terms, data_fit.shared_gram, _prox_cycles(problem, mode))
-    elif data_fit.shared_gram:
-        solve = shared_gram_solver(rows, terms, data_fit.pivot_noise, _hals_cycles(problem, mode))
+    shared, noise = data_fit.shared_gram, data_fit.pivot_noise
+    if separable and not groups:
+        cycles = _hals_cycles(problem, mode) if shared else min(_hals_cycles(problem, mode), _ROW_GRAM_CYCLES)
+        solve = entrywise_solver(rows, terms, problem.dtype, shared, noise, cycles)
+    elif problem.dtype.kind == "c":
+        columns = [column_solver(constraints, mode, terms[r : r + 1], shared, 1) for r in range(problem.rank)]
+        solve = modulus_solver(columns, shared, _LEAST_CYCLES)
     else:
-        solve = row_gram_solver(rows, terms, data_fit.pivot_noise, min(_hals_cycles(problem, mode), _ROW_GRAM_CYCLES))
+        solve = column_solver(constraints, mode, terms, shared, _prox_cycles(problem, mode))
     row_wise = separable and all(constraint.row_wise for constraint in groups)
     return BlockSolver(solve, row_wise, constraints.terms[mode], lambda a: float(constraints.penalties(mode, a).sum()))
 
@@ -51,7 +54,7 @@ def _drop_rounding(problem: Problem, factors: Factors, mode: int, new: np.ndarra
 
     Their squares would underflow in float32 Gram matrices, and the next update would make up for them with infinity.
     """
-    sizes = column_squares(new) * problem.workspace.grams.product(factors, mode).diagonal()
+    sizes = column_squares(new) * problem.workspace.grams.product(factors, mode).diagonal().real
     new[:, (sizes < problem.eps**4 * problem.squared_norm) & problem.constraints.conic[mode]] = 0
 
 
@@ -74,7 +77,8 @@ def block_update(problem: Problem) -> BlockStep:
     with problem.tensor.threading(problem.rank):
         solvers = [_solver(problem, mode) for mode in range(len(problem.shape))]
     workspace, penalised = problem.workspace, problem.constraints.penalised_modes
-    may_underflow = problem.dtype == checks.FLOAT32 and problem.loss.least_squares and not problem.tensor.complete
+    single = problem.dtype != checks.doubled(problem.dtype)
+    may_underflow = single and problem.loss.least_squares and not problem.tensor.complete
 
     def update(state: State, mode: int) -> State:
         mode = checks.index(mode, len(solvers))

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcpd.checks import doubled
 from fastcpd.storage.base import Storage
+from fastcpd.storage.dense import conjugated
 
 _SPARE = 2  # vectors beyond the rank, in each mode
 _MOST_ROUNDS = 5  # of orthogonal iteration; a component that is still hidden then is about as weak as the noise
@@ -26,7 +28,7 @@ def unfolded(array: np.ndarray, mode: int) -> np.ndarray:
 
 
 def _times_transposed(array: np.ndarray, mode: int, basis: np.ndarray) -> np.ndarray:
-    before, after = array.shape[:mode], array.shape[mode + 1 :]
+    before, after, basis = array.shape[:mode], array.shape[mode + 1 :], basis.conj()
     if after:
         return (basis.T @ array.reshape(math.prod(before), len(basis), -1)).reshape(*before, -1, *after)
     return (array.reshape(-1, len(basis)) @ basis).reshape(*before, -1)
@@ -68,9 +70,10 @@ def _groups(shape: Sequence[int], small: Sequence[int], room: int) -> list[list[
 
 def _iterated(matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """Two steps of subspace iteration with M Mᵀ, which is formed if that is cheaper."""
-    gram = matrix @ matrix.T if len(matrix) <= min(_SHORT * basis.shape[1], matrix.shape[1]) else None
+    adjoint = matrix.conj().T
+    gram = matrix @ adjoint if len(matrix) <= min(_SHORT * basis.shape[1], matrix.shape[1]) else None
     for _ in range(2):
-        basis = np.linalg.qr(matrix @ (matrix.T @ basis) if gram is None else gram @ basis)[0]
+        basis = np.linalg.qr(matrix @ (adjoint @ basis) if gram is None else gram @ basis)[0]
     return basis
 
 
@@ -87,7 +90,7 @@ def compress(tensor: Storage, rank: int, rng: np.random.Generator, room: int) ->
     for _ in range(_MOST_ROUNDS if len(groups) > 1 else 1):
         for group in groups:
             others = [None if mode in group else basis for mode, basis in enumerate(bases)]
-            array = np.ascontiguousarray(tensor.projected(others), np.float64)
+            array = np.ascontiguousarray(tensor.projected(conjugated(others)), doubled(tensor.dtype))
             for mode in group:
                 matrix = unfolded(array, mode)
                 bases[mode] = _iterated(matrix, bases[mode])
@@ -97,12 +100,12 @@ def compress(tensor: Storage, rank: int, rng: np.random.Generator, room: int) ->
     turned = []
     for mode, basis in enumerate(bases):
         matrix = unfolded(array, mode)
-        vectors = np.linalg.eigh(matrix @ matrix.T)[1][:, ::-1]
+        vectors = np.linalg.eigh(matrix @ matrix.conj().T)[1][:, ::-1]
         array = _times_transposed(array, mode, vectors)
         turned.append(vectors if basis is None else basis @ vectors)
     return Core(array, turned, rank, tensor.squared_norm, eps)
 
 
 def _has_gap(matrix: np.ndarray, rank: int) -> bool:
-    values = np.linalg.eigvalsh(matrix @ matrix.T)[::-1]
+    values = np.linalg.eigvalsh(matrix @ matrix.conj().T)[::-1]
     return bool(values[rank] <= max(values[rank - 1] / _CLEAR_GAP, _ROUNDING * values[0]))

@@ -38,8 +38,9 @@ def _rank_one(tensor: Storage) -> list[np.ndarray]:
     """Two sweeps of a rank-one fit to the known cells."""
     factors = [np.ones((length, 1), tensor.dtype) for length in tensor.shape]
     for mode in [*range(len(factors))] * 2:
-        squares = tensor.exposure([np.square(factor) for factor in factors], mode)
-        factors[mode] = (tensor.mttkrp(factors, mode) * reciprocal(squares)).astype(tensor.dtype)
+        squares = tensor.exposure([np.square(np.abs(factor)) for factor in factors], mode)
+        product = tensor.mttkrp([factor.conj() for factor in factors], mode)
+        factors[mode] = (product * reciprocal(squares)).astype(tensor.dtype)
     return factors
 
 
@@ -47,8 +48,8 @@ def _room(problem: Problem, rank: int) -> int:
     """The cells that a partial product may have while the core for `rank` is made, or 0 if it would need more."""
     small, room = core_shape(problem.shape, rank), max(LEAST_ROOM, 2 * spare_bytes(problem))
     largest = math.prod(small) * max(length / short for length, short in zip(problem.shape, small, strict=True))
-    cells = room // 16  # two copies, in float64
-    return cells if largest <= cells and workspace_bytes(small, rank) <= room else 0
+    cells = room // (2 * checks.doubled(problem.dtype).itemsize)  # two copies
+    return cells if largest <= cells and workspace_bytes(small, rank, problem.dtype) <= room else 0
 
 
 class Starts:
@@ -152,7 +153,7 @@ def _easy_fit(problem: Problem, rng: np.random.Generator) -> State | None:
         if len(trace.objectives) < _FIRST_SWEEPS:
             return None
         factors, (before, after) = trace.best.factors, trace.objectives[-2:]
-        weakest = problem.workspace.grams.product(factors).diagonal().min()
+        weakest = problem.workspace.grams.product(factors).diagonal().real.min()
         level = abs(before - after) < _LEVEL * after and weakest > _ABOVE_NOISE * noise_share * after
         return "easy" if (level or weakest > after) and are_far_apart(problem, factors) else None
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcpd.kernels.newton.iteration import LevenbergMarquardt, Stop
+from fastcpd.constraints.base import column_squares
+from fastcpd.kernels.newton.complex_iteration import iteration_for
+from fastcpd.kernels.newton.iteration import Stop
 from fastcpd.solvers.cp.degeneracy import DEGENERATE, HOPELESS, restraining_ridge
 from fastcpd.solvers.starts.core import Core
 
@@ -40,8 +42,8 @@ class Race:
 
     def __init__(self, core: Core, budget: float, expired: Callable[[], bool]) -> None:
         self._core, self._rank, self._budget, self._expired = core, core.rank, budget, expired
-        self._iteration = LevenbergMarquardt(core.array.shape, core.rank, core=core.array)
-        self._inside = float(np.vdot(core.array, core.array))
+        self._iteration = iteration_for(core.array.dtype)(core.array.shape, core.rank, core=core.array)
+        self._inside = float(np.vdot(core.array, core.array).real)
         self._exact = (_CORE_ROUNDING * core.eps) ** 2 * self._inside
         # What the bases miss, less what rounding may have added to that.
         self.outside = max(core.squared_norm * (1 - _NORM_ROUNDING * core.eps) - self._inside, 0.0)
@@ -72,7 +74,7 @@ class Race:
             status, factors = iteration.status, iteration.point()
             self._budget -= math.inf if self._expired() else status.work - before
             gain, value = min(value, status.first) - status.loss, status.loss
-            squares = np.array([np.einsum("ir,ir->r", factor, factor) for factor in factors])
+            squares = np.array(list(map(column_squares, factors)))
             settled = status.settled and (not penalty or abs(gain) < _ROUND * _TOL * (value + self.outside))
             if settled or self._budget < 0 or value - _OPTIMISM * rounds_left * abs(gain) > best:
                 break

@@ -29,7 +29,7 @@ def _hooi(problem: Tucker, product: Callable[[Bases, int], Any]) -> Step:
         bases[mode] = np.ascontiguousarray(refined_vectors(rest, mode, bases[mode]), problem.dtype)
         if mode != last:
             return State(tuple(bases), math.inf, state.n_iter, core=state.core)
-        core = rest.ttm(mode, bases[mode])
+        core = rest.ttm(mode, bases[mode].conj())
         free = problem.squared_norm - sum_of_squares(core) if problem.tensor.complete else math.inf
         return State(tuple(bases), free, state.n_iter, core=core)
 
@@ -56,7 +56,7 @@ def _toward(problem: Tucker, state: State, length: float, beta: float, before: S
         terms = []  # as a factor for `mode` and a core
         for weight, model in models:
             pairs = zip(without(bases, mode), model.factors, strict=True)
-            turns = [None if new is None else new.T @ old for new, old in pairs]
+            turns = [None if new is None else new.conj().T @ old for new, old in pairs]
             terms.append((model.factors[mode], ttm(model.core * problem.dtype.type(weight), turns)))
         return products.all_but(bases, mode).combined(float(length), terms, mode)
 

@@ -15,7 +15,7 @@ from fastcpd.solvers.cp.reseed import revive
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import after_sweeps, converged, run
 from fastcpd.solvers.state import State
-from fastcpd.solvers.subspaces import leading_vectors, orthonormal, refined_vectors
+from fastcpd.solvers.subspaces import gaussian, leading_vectors, orthonormal, refined_vectors
 from fastcpd.solvers.sweeps import extrapolate
 from fastcpd.solvers.tucker.problem import Tucker
 from fastcpd.solvers.tucker.residuals import in_dtype
@@ -57,17 +57,17 @@ def _hosvd(problem: Tucker, rng: np.random.Generator) -> list[Any]:
     for mode in (modes := sorted(problem.modes(None), key=lambda mode: ranks[mode] / problem.shape[mode])):
         sketch = _sketched(tensor, mode, ranks[mode], refining, rng) if dense else None
         if sketch is not None:
-            tensor, rough = tensor.times(only(sketch, mode, len(ranks))), [*rough, mode]
+            tensor, rough = tensor.times(only(sketch.conj(), mode, len(ranks))), [*rough, mode]
         basis = leading_vectors(tensor, mode, ranks[mode], rng)
         parts[mode] = np.ascontiguousarray(basis if sketch is None else sketch @ basis, problem.dtype)
         if dense and mode == modes[-1]:
-            parts[-1] = tensor.ttm(mode, basis)
+            parts[-1] = tensor.ttm(mode, basis.conj())
         elif dense:
-            tensor = tensor.times(only(basis, mode, len(ranks)))
+            tensor = tensor.times(only(basis.conj(), mode, len(ranks)))
     for mode in sorted(rough):  # a sketch lets noise in, which the other bases now filter out
         rest: Any = problem.products.all_but(parts[:-1], mode)
         parts[mode] = refined_vectors(rest, mode, parts[mode]).astype(problem.dtype, copy=False)
-        parts[-1] = rest.ttm(mode, parts[mode])
+        parts[-1] = rest.ttm(mode, parts[mode].conj())
     return parts
 
 
@@ -84,12 +84,14 @@ def _from_cp(problem: Tucker, rng: np.random.Generator) -> list[Any]:
         leading = np.linalg.svd(factors[mode] @ (vectors * np.sqrt(np.abs(values))), full_matrices=False)[0]
         spare = rng.standard_normal((len(leading), problem.ranks[mode]))
         bases[mode] = orthonormal(np.hstack([leading, spare])[:, : problem.ranks[mode]])
-    reduced = [factor if basis is None else basis.T @ factor for basis, factor in zip(bases, factors, strict=True)]
+    reduced = [
+        factor if basis is None else basis.conj().T @ factor for basis, factor in zip(bases, factors, strict=True)
+    ]
     return [*bases, to_tensor((None, reduced))]
 
 
 def _given(problem: Tucker, init: Any) -> list[Any]:
-    model = aligned_model(init, problem.data.labels, "init")
+    model = aligned_model(init, problem.data.labels, "init", problem.dtype.kind == "c")
     if not isinstance(model, TuckerModel):
         raise TypeError("init must be a Tucker model, not a CP model")
     wanted = [(length, rank or length) for length, rank in zip(problem.shape, problem.ranks, strict=True)]
@@ -115,7 +117,7 @@ def initial_tucker(problem: Tucker, init: Any, rng: np.random.Generator) -> Stat
         parts = _given(problem, init)
     elif init == "random":
         sizes = zip(problem.shape, problem.ranks, strict=True)
-        parts = [*(rank and orthonormal(stream.standard_normal((length, rank))) for length, rank in sizes), None]
+        parts = [*(rank and orthonormal(gaussian(stream, (n, rank), problem.dtype)) for n, rank in sizes), None]
     else:
         checks.choice(init, "init", ("auto", "random", "svd"))
         parts = (_from_cp if init == "auto" and problem.tensor.known_share < _MOSTLY_KNOWN else _hosvd)(problem, stream)

@@ -54,7 +54,7 @@ class Tucker(Objective):
             raise TypeError("tucker needs a tensor that is in memory or memory-mapped, not a Dask array")
         self.data = take_in(tensor, observed, whole=True)
         self.products_of, self._residual_of = _METHODS.get(type(self.data)) or self.data.tensor.refuse("tucker")
-        shape, self.dtype = self.data.shape, checks.readable_dtype(np.empty(1, self.data.dtype), "tensor")
+        shape, self.dtype = self.data.shape, self.data.dtype
         self.ranks = _checked_ranks(ranks, shape)
         self._check_room(shape)
         self.tensor = in_safe_units(self.data.storage(self.dtype), True)
@@ -69,7 +69,9 @@ class Tucker(Objective):
         checks.dense_order(len(shape), "the core")
         sizes = list(zip(self.ranks, shape, strict=True))
         core = math.prod(rank or length for rank, length in sizes)
-        size = 8 * (_CORE_COPIES * core + _FACTOR_COPIES * sum(length * (rank or 1) for rank, length in sizes))
+        size = checks.doubled(self.dtype).itemsize * (
+            _CORE_COPIES * core + _FACTOR_COPIES * sum(length * (rank or 1) for rank, length in sizes)
+        )
         for mode in self.modes(None) if self.data.is_sparse else ():  # an update holds one mode at full length
             if stays_sparse(shape, self.ranks, mode, self.data.tensor.nnz):
                 product = _CORE_COPIES * self.data.tensor.nnz * math.prod(filter(None, self.ranks))
@@ -84,7 +86,7 @@ class Tucker(Objective):
     def best_core(self, bases: Bases) -> np.ndarray:
         """For the data with zeros in its gaps."""
         mode = max(self.modes(None), key=lambda mode: self.ranks[mode] / self.shape[mode])  # shrinks least
-        return self.products.all_but(bases, mode).ttm(mode, bases[mode])
+        return self.products.all_but(bases, mode).ttm(mode, bases[mode].conj())
 
     def evaluate(self, state: State) -> float:
         self.forget()

@@ -6,10 +6,12 @@ import numpy as np
 
 from fastcpd.checks import FLOAT64
 from fastcpd.data.observations import Observations
+from fastcpd.kernels.update.complex_factors import split
 from fastcpd.models import TuckerModel, model_at
 from fastcpd.solvers.state import State
-from fastcpd.solvers.tucker.ttm import as_dense, ttm
+from fastcpd.solvers.tucker.ttm import ttm
 from fastcpd.storage.dense import PIECE, Bases
+from fastcpd.storage.device.given import as_dense
 from fastcpd.storage.sparse import Sparse
 from fastcpd.tensors.boxes import box_steps, tiles
 from fastcpd.tensors.coo import with_values
@@ -30,7 +32,7 @@ def in_dtype(parts: Bases, dtype: np.dtype) -> tuple[Any, ...]:
 
 def sum_of_squares(array: np.ndarray) -> float:
     """The squared norm, summed in float64."""
-    flat = array.ravel(order="K")
+    flat = split(array.ravel(order="K"))
     return float(np.einsum("i,i->", flat, flat, dtype=np.float64))
 
 

@@ -1,9 +1,9 @@
-"""The tensor times matrix (TTM) products of a Tucker sweep: by the transposes of all factors but one."""
+"""The tensor times matrix (TTM) products of a Tucker sweep: by the conjugate transposes of all factors but one."""
 
 import numpy as np
 
 from fastcpd.algebra.contractions import multi_mode_dot
-from fastcpd.storage.dense import WORK_BYTES, Bases, Dense
+from fastcpd.storage.dense import WORK_BYTES, Bases, Dense, conjugated
 from fastcpd.storage.device.tensor import DeviceTensor
 from fastcpd.storage.sparse import Sparse
 from fastcpd.storage.sparse_ttm import SemiSparse, sparse_product, stays_sparse
@@ -29,11 +29,6 @@ def only(basis: np.ndarray, mode: int, order: int) -> Bases:
     return [basis if other == mode else None for other in range(order)]
 
 
-def as_dense(array: np.ndarray) -> Dense:
-    """An intermediate result, as storage."""
-    return Dense(array, array.dtype)
-
-
 class SparseProducts:
     """For a sparse tensor, each product is made anew."""
 
@@ -45,7 +40,7 @@ class SparseProducts:
         ranks = [None if basis is None else basis.shape[1] for basis in bases]
         if stays_sparse(self._tensor.shape, ranks, mode, self._tensor.coo.nnz):
             return SemiSparse(self._tensor, bases, mode)
-        return as_dense(sparse_product(self._tensor, bases, mode))
+        return Dense(sparse_product(self._tensor, bases, mode), self._tensor.dtype)
 
 
 class DenseProducts:
@@ -68,7 +63,7 @@ class DenseProducts:
             self._basis, self._partial, self._mode = None, self._tensor, min(moving, key=cost)
             length, rank = bases[self._mode].shape
             if _KEPT_SHARE * rank > length and self._tensor.nbytes * rank > length * WORK_BYTES:
-                return self._tensor.times(without(bases, mode))
-            self._partial = self._tensor.times(only(bases[self._mode], self._mode, len(bases)))
+                return self._tensor.times(conjugated(without(bases, mode)))
+            self._partial = self._tensor.times(only(bases[self._mode].conj(), self._mode, len(bases)))
             self._basis = bases[self._mode]
-        return self._partial.times(without(bases, mode, self._mode))
+        return self._partial.times(conjugated(without(bases, mode, self._mode)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastcpd.devices.arrays import Array, DeviceArray
 from fastcpd.storage.base import Factors, RowGrams
+from fastcpd.storage.dense import Dense
 from fastcpd.storage.device.products import Box
 from fastcpd.storage.device.tensor import DeviceTensor, Reader, laid_out, on_device
 from fastcpd.storage.plan import FactorGrams
@@ -31,6 +32,11 @@ class DeviceDense(DeviceTensor):
 
     def filled(self, factors: Factors) -> DeviceTensor:
         return self
+
+
+def as_dense(array: np.ndarray) -> Dense | DeviceDense:
+    """An intermediate result on the host, as storage."""
+    return DeviceDense(DeviceArray.of(array), array.dtype) if array.dtype.kind == "c" else Dense(array, array.dtype)
 
 
 class MaskedDeviceDense(DeviceDense):
@@ -69,7 +75,7 @@ class MaskedDeviceDense(DeviceDense):
         return self.derived(lambda box: self._where_known(box, self._values(box), model(box)))
 
     def exposure(self, factors: Factors, mode: int) -> np.ndarray:
-        return self.indicator.mttkrp(factors, mode)
+        return self.indicator.mttkrp(factors, mode).real
 
     @functools.cached_property
     def coverage(self) -> list[np.ndarray]:

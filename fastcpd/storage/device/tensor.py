@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from fastcpd.checks import FLOAT64
+from fastcpd.checks import FLOAT64, doubled
 from fastcpd.devices.arrays import Array, Device, DeviceArray
 from fastcpd.devices.settings import compiled
 from fastcpd.output import inverse
@@ -284,7 +284,7 @@ class DeviceTensor(Storage):
 
     @on_device
     def squared_residual(self, factors: Factors) -> float:
-        if self.complete and self.dtype == FLOAT64 and self.device.has_float64:  # one pass, where the model takes six
+        if self.complete and self.dtype == doubled(self.dtype) and self.device.has_float64:  # one pass, not six
             residual = super().squared_residual(factors)
             sizes = np.prod([np.linalg.norm(factor, axis=0) for factor in factors], axis=0)
             if residual > _CANCELLED * max(self.squared_norm, sizes.sum() ** 2):
