@@ -41,7 +41,8 @@ def split_solver(solve: Solver, shared: bool) -> Solver:
 
     def solve_complex(gram: np.ndarray, mttkrp: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, float]:
         rank = old.shape[1]
-        real = _split_squares(gram) if shared else _split_squares(unpacked(gram, rank))[:, *triangle(2 * rank)]
+        rows, columns = triangle(2 * rank)
+        real = _split_squares(gram) if shared else _split_squares(unpacked(gram, rank))[:, rows, columns]
         new, value = solve(np.ascontiguousarray(real), split(mttkrp), split(old))
         return new.view(old.dtype).copy(), value  # a view could not be sealed
 
