@@ -1,4 +1,4 @@
-"""Time to the same least-squares error, set-up included: of a whole tensor, of one with missing entries, and of NMF."""
+"""Time to the same least-squares error, set-up included: of whole, complex and incomplete tensors, and of NMF."""
 
 import functools
 
@@ -51,6 +51,42 @@ class Convergence(Suite):
         ours, peers = solvers.ours(case.tensor, case.nonnegative), solvers.recorders(_contenders(case))
         starts = map(case.factors, _seeds(3 if case.tensor.size >= 10**6 else 5))
         return race_to_error(ours.fit, peers, starts, SWEEPS, squared_error_on(case.tensor))
+
+
+def _complex_normal(rng, shape):
+    return rng.standard_normal((*shape, 2)).view(complex)[..., 0]
+
+
+def _complex_signal(label):
+    """Random factors; or sources 6 degrees apart, as a rectangular array of sensors sees them. Both have 10% noise."""
+    name, rank, kind = label.split()
+    rng, shape, rank = np.random.default_rng(77), shape_of(name), 2 if TINY else int(rank[1:])
+    factors = [_complex_normal(rng, (length, rank)) for length in shape]
+    if kind == "sensors":
+        sines = np.sin(np.radians(6 * np.arange(rank)))
+        factors[1:] = [np.exp(1j * np.pi * np.outer(range(length), rng.permutation(sines))) for length in shape[1:]]
+    signal = tensorly.cp_to_tensor((None, factors))
+    return signal + 0.1 * signal.std() * np.sqrt(0.5) * _complex_normal(rng, shape), rank
+
+
+class ComplexConvergence(Suite):
+    """Beside TensorLy, with and without line search. pyttb and GenTen take no complex data."""
+
+    cases = (
+        "200x8x8 r4 sensors", "2000x16x16 r8 sensors", "500x10x10x10 r6 sensors", "100x100x100 r10 random",
+        "40x40x40x40 r8 random",
+    )  # fmt: skip
+    track_speedup = figure("speedup")
+
+    def measure(self, label):
+        tensor, rank = _complex_signal(label)
+        peers = {"TensorLy": solvers.tensorly_als(tensor), "TensorLy line search": solvers.tensorly_line_search(tensor)}
+        streams = map(np.random.default_rng, _seeds(3))
+        starts = [[_complex_normal(rng, (length, rank)) for length in tensor.shape] for rng in streams]
+        sweeps = min(SWEEPS, 60) if "random" in label else SWEEPS  # random factors need few
+        return race_to_error(
+            solvers.ours(tensor).fit, solvers.recorders(peers), starts, sweeps, squared_error_on(tensor)
+        )
 
 
 def _with_missing_entries(label):

@@ -161,11 +161,12 @@ def race_to_error(fit, peers, starts, sweeps, score):
 
 def squared_error_on(tensor):
     """The function from a CP model M to ‖X‖² − 2⟨X, M⟩ + ‖M‖², without our kernels. X may be a SciPy sparse matrix."""
-    matrix, squared_norm = tensor.reshape(-1, tensor.shape[-1]), (tensor * tensor).sum()
+    matrix, squared_norm = tensor.reshape(-1, tensor.shape[-1]), (abs(tensor) ** 2).sum()
 
     def squared_error(model):
         weights, (*others, last) = model
         left, right = tenalg.khatri_rao(others), last * weights
-        return abs(squared_norm - 2 * np.vdot(matrix @ right, left) + np.vdot(left.T @ left, right.T @ right))
+        inner, grams = np.vdot(left, matrix @ right.conj()), (left.conj().T @ left) * (right.conj().T @ right)
+        return abs(squared_norm - 2 * inner.real + grams.sum().real)
 
     return squared_error

@@ -51,6 +51,10 @@ def _tensorly(tensor, module, solver, **options):
     return Solver(fit, recorder(fit, module, "unfolding_dot_khatri_rao", lambda _, model, mode: mode == 0 and model))
 
 
+def tensorly_als(tensor):
+    return _tensorly(tensor, _cp, _cp.parafac, tol=0)
+
+
 def tensorly_line_search(tensor, **options):
     return _tensorly(tensor, _cp, _cp.parafac, linesearch=True, tol=NEVER, **options)
 
@@ -79,7 +83,7 @@ def dense_peers(case):
         }
     return {
         "pyttb": pyttb_als(case.by_columns()),
-        "TensorLy": _tensorly(tensor, _cp, _cp.parafac, tol=0),
+        "TensorLy": tensorly_als(tensor),
         **{name: Solver(*pair) for name, pair in genten.dense_solvers(case.tensor).items()},
     }
 

@@ -1,4 +1,4 @@
-"""Tensors of PyTorch, CuPy and JAX. A case is skipped without PyTorch, or without the GPU that it needs."""
+"""The storage for arrays of other libraries. Its cases are skipped without PyTorch."""
 
 import importlib
 import importlib.util
@@ -18,74 +18,34 @@ from ..harness.suite import Suite, figure
 from ..harness.timing import TINY
 
 
-class _Case:
-    """A label's shape, rank and precision, on a device."""
+def _tensorly_als(torch, tensor):
+    """The recorder of TensorLy's `parafac` on its PyTorch back end."""
 
-    def __init__(self, label, device="cuda"):
-        if not importlib.util.find_spec("torch"):
-            raise NotImplementedError("PyTorch is not installed")
-        self.torch = torch = importlib.import_module("torch")
-        if device == "cuda" and not torch.cuda.is_available():
-            raise NotImplementedError("there is no GPU")
-        name, rank, *self.options = label.split()
-        self.shape, self.rank = shape_of(name.partition(":")[0]), 2 if TINY else int(rank[1:])
-        self.dtype, self.device = "f4" if "f4" in self.options else "f8", device
-        self.wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-        torch.manual_seed(0)
-        torch.cuda.empty_cache()
+    def fit(start, sweeps):
+        with tensorly.backend_context("pytorch"):
+            weights, *factors = map(torch.tensor, (np.ones_like(start[0][0]), *start))
+            init = CPTensor((weights, factors))
+            return tuple(_cp.parafac(tensor, len(weights), n_iter_max=sweeps, init=init, tol=0))
 
-    def random(self, shape):
-        dtype = self.torch.float32 if self.dtype == "f4" else self.torch.float64
-        return self.torch.rand(shape, dtype=dtype, device=self.device)
-
-    def start(self, seed=0):
-        rng = np.random.default_rng(seed)
-        return [rng.random((length, self.rank), self.dtype) for length in self.shape]
-
-    def sent(self, array, library="torch"):
-        """In that library, on the device. A tensor that is there already is shared."""
-        tensor = self.torch.as_tensor(array, device=self.device)
-        return tensor if library == "torch" else importlib.import_module(library).from_dlpack(tensor)
-
-    def libraries(self, *others):
-        installed = (name for name in others if importlib.util.find_spec(name.partition(".")[0]))
-        return ["torch", *installed] if self.device == "cuda" else ["torch"]
-
-    def tensorly_als(self, tensor, library, **options):
-        """The recorder of TensorLy's `parafac` on that back end."""
-        tensor = self.sent(tensor, library)
-
-        def fit(start, sweeps):
-            with tensorly.backend_context({"torch": "pytorch"}.get(library, library)):
-                weights, *factors = (self.sent(each.copy(), library) for each in (np.ones_like(start[0][0]), *start))
-                model = _cp.parafac(tensor, self.rank, n_iter_max=sweeps, init=CPTensor((weights, factors)), **options)
-            self.wait()
-            return tuple(model)
-
-        return recorder(
-            fit, _cp, "unfolding_dot_khatri_rao", lambda _, model, mode: not (mode or self.wait()) and model
-        )
-
-
-def _sweep(case):
-    tensor, sweeps = case.random(case.shape), 3 if TINY else 5
-    peers = {f"TensorLy, {name}": case.tensorly_als(tensor, name, tol=0) for name in case.libraries("cupy")}
-    return compare_sweeps(solvers.ours(tensor, tol=0).record, peers, case.start(), sweeps).row()
+    return recorder(fit, _cp, "unfolding_dot_khatri_rao", lambda _, model, mode: mode == 0 and model)
 
 
 class TorchSweep(Suite):
     """The path that a GPU takes, forced on PyTorch's CPU tensors, beside TensorLy on the same back end."""
 
     cases = (
-        "300x300x300 r16",
-        "256x256x256 r32 f4",
-        "64x64x64x64 r16",
-        "50000x12x10 r8",
-        "145x145x200 r16",
+        "300x300x300 r16", "256x256x256 r32 f4", "64x64x64x64 r16", "50000x12x10 r8", "145x145x200 r16",
         "3x1500x1500 r10",
-    )
+    )  # fmt: skip
     track_speedup = figure("speedup")
 
     def measure(self, label):
+        if not importlib.util.find_spec("torch"):
+            raise NotImplementedError("PyTorch is not installed")
+        torch, rng = importlib.import_module("torch"), np.random.default_rng(0)
+        name, rank, *options = label.split()
+        shape, rank, dtype = shape_of(name), 2 if TINY else int(rank[1:]), "f4" if "f4" in options else "f8"
+        tensor, start = torch.tensor(rng.random(shape, dtype)), [rng.random((n, rank), dtype) for n in shape]
+        ours, peers = solvers.ours(tensor, tol=0).record, {"TensorLy": _tensorly_als(torch, tensor)}
         with mock.patch.object(arrays, "in_host_memory", return_value=False):
-            return _sweep(_Case(label, "cpu"))
+            return compare_sweeps(ours, peers, start, 3 if TINY else 5).row()
