@@ -23,6 +23,7 @@ def warmup() -> None:
         model = cp(tensor, 1, constraints={0: NonNegative()}, tol=0, max_iter=2, progress=False).model
         for constraints in (None, NonNegative()):  # the default start, and Gauss-Newton steps
             cp(tensor, 3, constraints=constraints, progress=False)
+        cp(np.resize(tensor, (64, 64, 64)), 1, progress=False)  # float32 that is read as float64, past NumPy's sizes
         mttkrp(tensor, model.factors, 0)
         mode_dot(tensor, model.factors[0].T, 0)
         khatri_rao(model.factors)

@@ -78,5 +78,6 @@ def refined_vectors(tensor: Storage, mode: int, old: np.ndarray) -> np.ndarray:
     (length, count), times_gram = old.shape, tensor.fibre_gram(mode)
     if length <= max(_SHORT, _NEAR_RANK * count):
         return _ritz(times_gram, None, count)
-    image = times_gram(old.astype(checks.doubled(old.dtype), copy=False))
-    return _ritz(times_gram, orthonormal(np.hstack([old, image])), count)
+    krylov = np.hstack([old, times_gram(old.astype(checks.doubled(old.dtype), copy=False))])
+    krylov = orthonormal(krylov)
+    return _ritz(times_gram, krylov, count)

@@ -243,8 +243,8 @@ def test_a_matrix_gets_its_truncated_svd():
 @pytest.mark.parametrize("missing", [0, 0.2])
 def test_a_device_gives_the_same_fits(library, missing):
     x, options = planted(noise=0.1, missing=missing)[0], {"tol": 0, "max_iter": 3}
-    for fit in fc.cp, fc.tucker:
-        close(full(fit(library.put(x), 3, **options).model), full(fit(x, 3, **options).model))
+    for fit in fc.cp, fc.tucker:  # a spare component keeps them moving, so that rounding does not pick the best sweep
+        close(full(fit(library.put(x), 4, **options).model), full(fit(x, 4, **options).model))
 
 
 def test_match_ignores_phases_but_not_conjugates():

@@ -62,7 +62,7 @@ def test_every_option_works_unchanged_box_by_box(strict, small_boxes, options, m
 @pytest.mark.parametrize("missing", [0, 0.2])
 @pytest.mark.parametrize("ranks", [(3, 2, 4), (None, 3, 3), (2, None, None)])
 def test_tucker_works_box_by_box(strict, small_boxes, ranks, missing):
-    x = planted((9, 10, 7), missing=missing)[0]
+    x = planted((9, 10, 7), noise=3, missing=missing)[0]  # so noisy that the tenth sweep still gains
     assert_same_fit(fc.tucker(strict.put(x), ranks, **TEN_SWEEPS), fc.tucker(x, ranks, **TEN_SWEEPS))
 
 

@@ -68,7 +68,7 @@ def test_every_format(name, tmp_path, capsys):
         (b"1 1 2.0\n1 2\n", "--rank 2", "line 2: there are 2 numbers"),
         (npy(np.array([[None]])), "--rank 2", "pickled objects"),
         (npy(np.ones(3)), "--rank 2", "2 or more modes"),
-        (npy(NOISY * 1j), "--rank 2", "real numbers"),
+        (npy(NOISY * 1j), "--rank 2 --nonnegative", "complex"),
         (npy(NOISY * np.nan), "--rank 2", "no known cell"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -119,3 +119,12 @@ def test_it_says_what_to_pass_and_how_it_read_the_file(text, arguments, how, sha
     assert arguments.split()[0] in capsys.readouterr().err
     main([*command, *arguments.split()])
     assert re.match(rf"read as .*{how}.*\ntensor .*, {shape},", capsys.readouterr().out)
+
+
+def test_a_complex_array_with_gaps(tmp_path, capsys):
+    x = NOISY * (1 + 2j)
+    x[0, 0, :3] = np.nan
+    np.save(tmp_path / "x.npy", x)
+    main([str(tmp_path / "x.npy"), "--rank", "2", "--output", str(tmp_path / "fit.npz")])
+    assert "missing         3 cells" in capsys.readouterr().out
+    np.testing.assert_allclose(fc.to_tensor(fc.load(tmp_path / "fit.npz")), fc.to_tensor(fc.cp(x, 2)))

@@ -120,7 +120,7 @@ assert not numba.np.ufunc.parallel._is_initialized
 added = {name.split(".")[0] for name in set(sys.modules) - before}
 print(sorted(added - sys.stdlib_module_names - {"numba", "numpy", "llvmlite"}))
 """
-    assert python_output("-c", script) == "['fastcpd']\n"
+    assert python_output("-c", script) == "['array_api_compat', 'fastcpd']\n"
 
 
 @posix

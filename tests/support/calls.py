@@ -136,7 +136,7 @@ def known_part(tensor, observed=None, entry_weights=None):
 def relative_errors(x, model, axis=None):
     """Over the known cells, in any units."""
     unit = np.nanmax(np.abs(x), initial=0) or 1
-    misses, squares = (np.nansum(np.square(each / unit), axis) for each in (x - model, x))
+    misses, squares = (np.nansum(np.abs(each / unit) ** 2, axis) for each in (x - model, x))
     return np.sqrt(misses / np.where(squares > 0, squares, np.inf))
 
 
@@ -328,7 +328,7 @@ def _check_tucker(fit, tensor, ranks, observed=None, **_):
     assert fit.model.core.shape == tuple(n if r is None else whole(r) for r, n in zip(ranks, x.shape, strict=True))
     assert_true_fit(fit, x)
     for factor in fit.model.factors:
-        assert_matches(factor.T @ factor, np.eye(factor.shape[1]))
+        assert_matches(factor.conj().T @ factor, np.eye(factor.shape[1]))
 
 
 def _at_hand(s):
@@ -530,7 +530,7 @@ def assert_scored(problem, state, x=None):
     size = np.nansum(np.square(x)) + np.sum(
         naive.cp_tensor(np.ones(problem.rank), list(map(np.abs, state.factors))) ** 2
     )
-    assert abs(state.objective - np.nansum(np.square(x - model))) <= 1000 * problem.eps * size
+    assert abs(state.objective - np.nansum(np.abs(x - model) ** 2)) <= 1000 * problem.eps * size
 
 
 def _swept(problem):

@@ -1,4 +1,4 @@
-"""The definitions as plain index loops, in float64: the oracle for every kernel."""
+"""The definitions as plain index loops, in double precision: the oracle for every kernel."""
 
 import math
 
@@ -6,12 +6,12 @@ import numpy as np
 
 
 def _floats(arrays):
-    return [np.asarray(array, np.float64) for array in arrays]
+    return [np.asarray(array, complex if np.iscomplexobj(array) else float) for array in arrays]
 
 
 def outer(vectors):
     vectors = _floats(vectors)
-    out = np.empty([len(vector) for vector in vectors])
+    out = np.empty([len(vector) for vector in vectors], np.result_type(*vectors))
     for index in np.ndindex(out.shape):
         out[index] = math.prod(vector[i] for vector, i in zip(vectors, index, strict=True))
     return out
@@ -63,7 +63,7 @@ def mttkrp(tensor, factors, mode, weights=None):
 
 def cp_tensor(weights, factors):
     weights, *factors = _floats([weights, *factors])
-    out = np.empty([len(factor) for factor in factors])
+    out = np.empty([len(factor) for factor in factors], np.result_type(weights, *factors))
     for index in np.ndindex(out.shape):
         out[index] = sum(weights * math.prod(factor[i] for factor, i in zip(factors, index, strict=True)))
     return out
@@ -71,7 +71,7 @@ def cp_tensor(weights, factors):
 
 def tucker_tensor(core, factors):
     core, *factors = _floats([core, *factors])
-    out = np.zeros([len(factor) for factor in factors])
+    out = np.zeros([len(factor) for factor in factors], np.result_type(core, *factors))
     for index in np.ndindex(core.shape):
         out += core[index] * outer([factor[:, r] for factor, r in zip(factors, index, strict=True)])
     return out

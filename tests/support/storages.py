@@ -62,7 +62,7 @@ STORAGES = DENSE | SPARSE
 
 
 def as_array(tensor):
-    """Any of them, or any array_like, as a new float64 array. Complex numbers and text are errors."""
+    """Any of them, or any array_like, as a new array of doubles. Text is an error."""
     if isinstance(tensor, xr.DataArray):
         return as_array(tensor.data)
     if isinstance(tensor, da.Array):
@@ -70,4 +70,7 @@ def as_array(tensor):
     if isinstance(tensor, pyttb.tensor | pyttb.sptensor):
         tensor = tensor.full().data
     tensor = tensor.todense() if hasattr(tensor, "todense") else tensor
-    return np.ma.filled(np.asanyarray(tensor).astype(np.float64, casting="same_kind"), np.nan).view(np.ndarray)
+    tensor = np.asanyarray(tensor)
+    if tensor.dtype.kind == "c":  # most references are real, which serves as long as the values are
+        return tensor.astype(complex) if np.nan_to_num(tensor.imag).any() else as_array(tensor.real)
+    return np.ma.filled(tensor.astype(np.float64, casting="same_kind"), np.nan).view(np.ndarray)
