@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from fastcpd.devices.arrays import Array, Device, DeviceArray, in_library_of
 from fastcpd.output import inverse, write_result
 from fastcpd.storage.device import products
 from fastcpd.storage.device.given import DeviceDense
-
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
 def leading_array(value: Any) -> Any:
@@ -24,7 +22,7 @@ def leading_array(value: Any) -> Any:
     return value
 
 
-def answers_in_kind(kernel: Kernel) -> Kernel:
+def answers_in_kind[Kernel: Callable[..., Any]](kernel: Kernel) -> Kernel:
     """Return a kernel's result in the library, and on the device, of its first argument."""
     first = kernel.__code__.co_varnames[0]
 

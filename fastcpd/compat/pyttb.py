@@ -92,7 +92,7 @@ class AcceleratedTensor(pyttb.tensor):
     """A dense tensor. It caches nothing, so its data may change between calls."""
 
     @classmethod
-    def holding(cls, data: np.ndarray, shape: tuple[int, ...]) -> "AcceleratedTensor":
+    def holding(cls, data: np.ndarray, shape: tuple[int, ...]) -> AcceleratedTensor:
         result = cls()
         result.data, result.shape = data, shape
         return result

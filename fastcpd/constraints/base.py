@@ -45,7 +45,7 @@ class Column(NamedTuple):
         """Whether a column's negative is as good as the column."""
         return self.lower == -self.upper and self.known and not self.oriented
 
-    def cone(self) -> "Column | None":
+    def cone(self) -> Column | None:
         """The positive multiples of a simplex, or of a box around zero. None for other bounds."""
         if not (self.lower <= 0 <= self.upper and self.lower < self.upper):
             return None
@@ -125,7 +125,7 @@ class Constraint:
     def check_mode(self, members: list[int], shape: tuple[int, int], others: Sequence[Placed], mode: int) -> None:
         """Refuse a factor of this shape, or other constraints on it, that this one cannot be met with."""
 
-    def aligned(self, name: Hashable, labels: np.ndarray | None) -> "Constraint":
+    def aligned(self, name: Hashable, labels: np.ndarray | None) -> Constraint:
         """The same, with any values of its own in the order of the mode's `labels`."""
         return self
 
@@ -133,7 +133,7 @@ class Constraint:
         """Whether a factor of `dtype` can meet it."""
         return True
 
-    def relaxed(self) -> list["Constraint"]:
+    def relaxed(self) -> list[Constraint]:
         """What stands in for it during the first sweeps from a generated start."""
         return []
 

@@ -25,7 +25,7 @@ class Alignment(NamedTuple):
         name: str,
         owner: str = "the fit",
         free: int | None = None,
-    ) -> "Alignment":
+    ) -> Alignment:
         """From a model with the labels `own` to data with `labels`, or by position if either has none.
 
         Mode `free` of the model may have other labels. `name` and `owner` stand for the two in errors.

@@ -137,7 +137,9 @@ class SparseData(Observations):
     def _entry_weights(self, given: Any) -> np.ndarray:
         """A weight for each stored entry, from a sparse tensor, a vector, or an array with one for each cell."""
         if (sparse := as_coo(given, "entry_weights", any_fill=True)) is not None:
-            if sparse.shape != self.shape or not all(map(np.array_equal, sparse.indices, self.tensor.indices)):
+            if sparse.shape != self.shape or not all(
+                map(np.array_equal, sparse.indices, self.tensor.indices, strict=True)
+            ):
                 raise ValueError("sparse entry_weights must have the shape and the coordinates of tensor")
             return sparse.values
         if not is_vector(given):

@@ -80,7 +80,7 @@ class Mask:
     cells: COO | None = None
 
     @classmethod
-    def of(cls, stored: bool, observed: Any, weights: Any, cells: COO | None, to_disk: bool) -> "Mask":
+    def of(cls, stored: bool, observed: Any, weights: Any, cells: COO | None, to_disk: bool) -> Mask:
         """A copy of checked arguments. With `to_disk`, large arrays go to temporary files."""
         known = None if observed is None else _copied(_unrepeated(observed), lambda some: some != 0, to_disk)
         if weights is not None:
@@ -93,19 +93,19 @@ class Mask:
             cells = subset(cells, _usable(cells.values) != 1)
         return cls(stored, known, weights, cells)
 
-    def replace(self, **changes: Any) -> "Mask":
+    def replace(self, **changes: Any) -> Mask:
         return dataclasses.replace(self, **changes)
 
-    def without_weights(self) -> "Mask":
+    def without_weights(self) -> Mask:
         """Only which cells are missing."""
         return self.replace(weights=None, cells=self.cells and subset(self.cells, self.cells.values == 0))
 
-    def only_weights(self) -> "Mask":
+    def only_weights(self) -> Mask:
         """With no cell missing. Those of weight 0 get weight 1."""
         weights = None if self.weights is None else self.weights + (self.weights == 0)
         return Mask(weights=weights, cells=self.cells and subset(self.cells, self.cells.values != 0))
 
-    def shared_gaps(self, mode: int, shape: tuple[int, ...]) -> "Mask":
+    def shared_gaps(self, mode: int, shape: tuple[int, ...]) -> Mask:
         """The cells that it hides in every slice of `mode`, for a tensor of `shape` that has other slices."""
         known = None if self.known is None else np.asarray(self.known.any(axis=mode, keepdims=True))
         hidden, cells = self.without_weights().cells, None

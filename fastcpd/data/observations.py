@@ -11,7 +11,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.data.mask import Mask
-from fastcpd.storage.base import Cells, Factors, Found, Origin, Storage
+from fastcpd.storage.base import Cells, Factors, Origin, Storage
 from fastcpd.tensors.coo import COO, as_coo
 from fastcpd.tensors.labels import Labels
 
@@ -63,27 +63,27 @@ class Observations(abc.ABC):
         """The data, to be multiplied in `dtype`."""
 
     @abc.abstractmethod
-    def masked(self, observed: Any, weights: Any, origin: Origin | None = None) -> "Observations":
+    def masked(self, observed: Any, weights: Any, origin: Origin | None = None) -> Observations:
         """With cells missing where `observed` is false, and with `weights`, which are checked. Either may be None.
 
         `origin` is where a chunk lies in the whole, for error messages.
         """
 
     @abc.abstractmethod
-    def reweighted(self, cells: COO) -> "Observations":
+    def reweighted(self, cells: COO) -> Observations:
         """With the weight of each listed cell multiplied by its value there. 0 makes it missing."""
 
     @abc.abstractmethod
-    def with_unit_mode(self) -> "Observations":
+    def with_unit_mode(self) -> Observations:
         """The same with a last mode of length 1."""
 
-    def under(self, mask: Mask) -> "Observations":
+    def under(self, mask: Mask) -> Observations:
         """With all of a fit's mask applied."""
         data = self.replace(stored=True) if mask.stored and self.is_sparse else self
         data = data.masked(mask.known, mask.weights)
         return data if mask.cells is None else data.reweighted(mask.cells)
 
-    def map_parts(self, function: Callable[[Any, Origin], Found]) -> list[Found]:
+    def map_parts[Found](self, function: Callable[[Any, Origin], Found]) -> list[Found]:
         """What `function(part, its origin)` finds in each part, where that part lies."""
         return [function(self, (0,) * len(self.shape))]
 

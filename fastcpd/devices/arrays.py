@@ -16,7 +16,7 @@ Array = Any  # of any library that follows the standard
 _DLPACK_CPU = 1
 _STANDARD_TYPES = tuple(map(np.dtype, ["d", "f", "D", "F", "?", "i8", "i4", "i2", "i1", "u1", "u2", "u4", "u8"]))
 _SINGLE = {np.dtype("d"): np.dtype("f"), np.dtype("D"): np.dtype("F")}
-_DEVICES: dict[tuple[type, str], "Device"] = {}  # on a GPU, finding a device's traits again would rival a product
+_DEVICES: dict[tuple[type, str], Device] = {}  # on a GPU, finding a device's traits again would rival a product
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Device:
     place: Any
 
     @classmethod
-    def of(cls, array: Array) -> "Device":
+    def of(cls, array: Array) -> Device:
         if (key := (type(array), repr(array.device))) not in _DEVICES:
             _DEVICES[key] = cls(compat.array_namespace(array), array.device)
         return _DEVICES[key]
@@ -89,7 +89,7 @@ class DeviceArray:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, array: Array, device: Device | None = None) -> "DeviceArray":
+    def of(cls, array: Array, device: Device | None = None) -> DeviceArray:
         device = device or Device.of(array)
         if (dtype := device.numpy_dtype(array.dtype)) is None:
             dtype = np.dtype(np.complex64 if device.xp.isdtype(array.dtype, "complex floating") else np.float32)
@@ -107,7 +107,7 @@ class DeviceArray:
         return self.shape[0]
 
     @property
-    def T(self) -> "DeviceArray":
+    def T(self) -> DeviceArray:
         """The transpose of a matrix, or a vector as it is."""
         return DeviceArray(self.array.mT, self.device, self.dtype, self.shape[::-1]) if self.ndim == 2 else self
 

@@ -1,7 +1,7 @@
 """What a fit returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from fastcpd.losses import NAMED, Loss, as_loss
 from fastcpd.models import CPModel, TuckerModel
 from fastcpd.tensors.labels import Labels, unnamed
 
-Model = TypeVar("Model", CPModel, TuckerModel)
-
 
 @dataclass(frozen=True, eq=False)
-class Start(Generic[Model]):
+class Start[Model: (CPModel, TuckerModel)]:
     """The outcome of one start.
 
     Attributes
@@ -79,7 +77,7 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result(Start[Model]):
+class Result[Model: (CPModel, TuckerModel)](Start[Model]):
     """A fit: the `Start` with the lowest objective, and every start in `starts`."""
 
     starts: tuple[Start[Model], ...]

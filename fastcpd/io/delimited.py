@@ -79,7 +79,7 @@ class Head(NamedTuple):
     quotes_rows: bool  # whether each row starts with a whole number that alone is in quotes, as R numbers its rows
 
     @classmethod
-    def of(cls, lines: dict[int, str], names: Sequence[str]) -> "Head":
+    def of(cls, lines: dict[int, str], names: Sequence[str]) -> Head:
         """Find the table among a file's first `lines`, by number. If a line holds all of `names`, it starts there."""
         separator = _separator(lines.values())
         rows = [[cell.strip() for cell in next(_reader([line], separator))] for line in lines.values()]

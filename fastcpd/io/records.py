@@ -101,7 +101,7 @@ def _in_zone(moment: Any, zone: str | None) -> Any:
         return moment
     try:
         return moment.astimezone(zoneinfo.ZoneInfo(zone))
-    except (zoneinfo.ZoneInfoNotFoundError, OSError):  # "Europe" is a folder among the zones' files
+    except zoneinfo.ZoneInfoNotFoundError, OSError:  # "Europe" is a folder among the zones' files
         raise ValueError(f"its time zone {zone[:60]!r} is not known here; the package tzdata has them all") from None
 
 

@@ -8,7 +8,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 from numba import config, intp, prange, types
 from numba.extending import overload
@@ -22,12 +22,11 @@ except Exception as error:  # a warning could be turned into an error, so this i
     logging.getLogger("fastcpd").warning("fastcpd cannot cache its kernels with this version of Numba: %r", error)
     from fastcpd.runtime import plain as compiler  # type: ignore[no-redef]
 
-_Result = TypeVar("_Result")
 
 helper = compiler.helper
 inlined = functools.partial(helper, inline=True)
 compact = functools.partial(helper, compact=True)
-KERNELS: list["Kernel"] = []
+KERNELS: list[Kernel] = []
 _worker: Any = None  # each copy of `_parallel_wrapper` gets its own
 
 
@@ -112,7 +111,7 @@ def entry_point(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def jitable(function: Callable[..., _Result]) -> Callable[..., _Result]:
+def jitable[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """Let entry points call a Python function too. They skip any `lru_cache` on it."""
     register = overload(function, jit_options=OPTIONS | {"no_cfunc_wrapper": True}, strict=False)
     register(lambda *_: inspect.unwrap(function))

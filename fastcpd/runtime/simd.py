@@ -28,7 +28,7 @@ class Vector(types.Type):
         super().__init__(f"Vector({dtype}x{lanes})")
 
     @classmethod
-    def of(cls, array: Any, registers: int = 1) -> "Vector":
+    def of(cls, array: Any, registers: int = 1) -> Vector:
         """As many of the elements of `array` as fill that many registers."""
         return cls(array.dtype, registers * VECTOR_BYTES * 8 // array.dtype.bitwidth)
 
@@ -249,7 +249,7 @@ def _widened(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]
         number = context.cast(builder, value, kind, getattr(result, "dtype", result))
         return broadcast(builder, number, result.lanes) if isinstance(result, Vector) else number
 
-    return list(map(widen, signature.args, args))
+    return list(map(widen, signature.args, args, strict=True))
 
 
 @intrinsic

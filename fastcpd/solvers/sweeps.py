@@ -31,7 +31,7 @@ class Momentum(NamedTuple):
 
     def start_from(self, factors: Factors) -> Factors:
         """`ahead`, unless another step has moved the point since."""
-        return self.ahead if all(map(operator.is_, self.scored, factors)) else factors
+        return self.ahead if all(map(operator.is_, self.scored, factors, strict=True)) else factors
 
 
 def _sweep(problem: Objective, update: BlockStep, modes: list[int], state: State) -> State:

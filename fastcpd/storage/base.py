@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from fastcpd.tensors.boxes import ranges
 from fastcpd.tensors.layouts import Layouts
 from fastcpd.tensors.sorting import narrowed
 
-Found = TypeVar("Found")
 Factors = Sequence[np.ndarray]
 Cells = tuple[np.ndarray, ...]  # an array of indices for each mode
 Origin = tuple[int, ...]  # where the first cell of a part lies in the whole tensor
@@ -33,7 +32,7 @@ class Parts:
     def __init__(self, only: Any) -> None:
         self._only = only
 
-    def each(self, function: Callable[[Any], Found]) -> list[Found]:
+    def each[Found](self, function: Callable[[Any], Found]) -> list[Found]:
         return [function(self._only)]
 
     def total(self, function: Callable[[Any, Factors], Any], factors: Factors) -> Any:
@@ -96,7 +95,7 @@ class Storage(abc.ABC):
     def refuse(self, what: str) -> NoReturn:
         raise TypeError(f"a tensor stored as {type(self).__name__} does not support {what}")
 
-    def converted(self, dtype: np.dtype, scale: float) -> "Storage":
+    def converted(self, dtype: np.dtype, scale: float) -> Storage:
         """The same data, in another precision or at another scale."""
         self.refuse("another precision or scale")
 
@@ -104,17 +103,17 @@ class Storage(abc.ABC):
         """The tensor times the transpose of each mode's basis. None leaves a mode whole."""
         self.refuse("compression")
 
-    def filled(self, factors: Factors) -> "Storage":
+    def filled(self, factors: Factors) -> Storage:
         """A `compressible` tensor with the known cells of this one, and the model's values in the others."""
         self.refuse("filling its missing cells")
 
     # Parts and values
 
-    def map_parts(self, function: Callable[["Storage", Origin], Found]) -> list[Found]:
+    def map_parts[Found](self, function: Callable[[Storage, Origin], Found]) -> list[Found]:
         """What `function` finds in each chunk, where that chunk lies; or in the whole, if it is at hand."""
         return [function(self, (0,) * len(self.shape))]
 
-    def parts(self, build: Callable[["Storage", int], Any], rank: int) -> Parts:
+    def parts(self, build: Callable[[Storage, int], Any], rank: int) -> Parts:
         """`build(part, rank)` for each part."""
         return Parts(build(self, rank))
 
@@ -214,7 +213,7 @@ class Storage(abc.ABC):
     # Weights. An incomplete storage overrides the first four.
 
     @property
-    def unweighted(self) -> "Storage":
+    def unweighted(self) -> Storage:
         """The same known cells, each with weight 1."""
         return self
 

@@ -39,7 +39,7 @@ class Compressed(Storage):
 
     def coordinates(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The tensor's factors as this copy's."""
-        return list(map(_within, self._outer, factors))
+        return list(map(_within, self._outer, factors, strict=True))
 
     def expanded(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """This copy's factors as the tensor's."""
@@ -66,7 +66,7 @@ class Compressed(Storage):
 
     def squared_residual(self, factors: Sequence[np.ndarray]) -> float:
         """The residual within the bases, plus the model's mass outside them, in terms that do not cancel."""
-        small = list(map(_within, self.bases, factors))
+        small = list(map(_within, self.bases, factors, strict=True))
         inside, outside = np.float64(1), np.float64(0)
         for basis, factor, coordinates in zip(self.bases, factors, small, strict=True):
             rest = factor[:0] if basis is None else factor - basis @ coordinates

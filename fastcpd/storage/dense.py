@@ -71,7 +71,7 @@ class Dense(Storage):
         self.axis_lengths = array.shape
         self.source = Source.of(array, dtype, scale, reading)
 
-    def converted(self, dtype: np.dtype, scale: float) -> "Dense":
+    def converted(self, dtype: np.dtype, scale: float) -> Dense:
         return Dense(self.array, dtype, scale)
 
     def plan(self, rank: int) -> Plan:
@@ -141,11 +141,11 @@ class Dense(Storage):
             )
         return out
 
-    def times(self, bases: Bases) -> "Dense":
+    def times(self, bases: Bases) -> Dense:
         """`projected`, as storage."""
         return self if all(basis is None for basis in bases) else Dense(self.projected(bases), self.dtype)
 
-    def combined(self, multiple: float, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> "Dense":
+    def combined(self, multiple: float, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> Dense:
         """`multiple` times the tensor, plus each (factor, core) of `terms` multiplied along `mode`."""
         total = self.array * multiple
         for factor, core in terms:

@@ -25,7 +25,7 @@ class Plan:
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         return self.padded_mttkrp(factors, mode)[:, : self.rank]
 
-    def conjugating(self) -> "Plan":
+    def conjugating(self) -> Plan:
         """The plan whose MTTKRPs are with the conjugates of the factors, as least squares needs."""
         known: dict[int, Any] = {}
 

@@ -18,7 +18,7 @@ _WIDEST_POWER = 0.75  # for float32 data that cannot be rescaled, whose Gram mat
 def _refuse_first(tensor: Storage, first: Callable[[Storage], tuple[Origin, Any] | None], rule: str) -> None:
     def in_whole(part: Storage, origin: Origin) -> tuple[Origin, Any] | None:
         found = first(part)
-        return found and (tuple(map(operator.add, found[0], origin)), found[1])
+        return found and (tuple(map(operator.add, found[0], origin, strict=True)), found[1])
 
     if found := list(filter(None, tensor.map_parts(in_whole))):
         where, value = min(found)

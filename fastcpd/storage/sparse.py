@@ -29,7 +29,7 @@ class Sparse(Storage):
         self._values = coo.values if scale == 1 else coo.values * scale
         self.layouts = coo.layouts if scale == 1 else Layouts(self._indices, self._values, coo.shape)
 
-    def converted(self, dtype: np.dtype, scale: float) -> "Sparse":
+    def converted(self, dtype: np.dtype, scale: float) -> Sparse:
         return Sparse(self.coo, dtype, scale)
 
     def plan(self, rank: int) -> Plan:

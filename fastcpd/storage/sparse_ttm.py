@@ -90,7 +90,7 @@ class SemiSparse:
         rows, columns = cells.pop(mode).ravel(), np.ravel_multi_index(cells, widths).ravel()
         self._sparse = csr_array((values.ravel(), (rows, columns)), (self.shape[mode], math.prod(widths)))
 
-    def combined(self, multiple: float, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> "SemiSparse":
+    def combined(self, multiple: float, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> SemiSparse:
         """As for `Dense`, but in place."""
         self._low_rank = [(factor, np.moveaxis(core, mode, 0).reshape(factor.shape[1], -1)) for factor, core in terms]
         self._sparse = self._sparse * multiple

@@ -55,7 +55,7 @@ class DimensionTree:
 
     def mttkrp(self, factors: Sequence[np.ndarray], mode: int) -> np.ndarray:
         by_axis, fold = self._by_axis(factors), self._folds.get(mode)
-        if not (fold and all(map(operator.is_, self._made_from, by_axis[fold.run]))):
+        if not (fold and all(map(operator.is_, self._made_from, by_axis[fold.run], strict=True))):
             (call, folds), self._folds = self._passes[mode], {}  # an interrupt may leave the buffer half written
             if not folds:
                 return call.contract(self._source, by_axis)
@@ -75,6 +75,6 @@ class WithUnitMode:
         *rest, row = factors
         along = mode if mode < len(rest) else self._mode
         others = rest[:along] + rest[along + 1 :]
-        if along != self._mode or not all(map(operator.is_, others, self._others)):
+        if along != self._mode or not all(map(operator.is_, others, self._others, strict=False)):
             self._mode, self._others, self._result = along, others, self._rest.mttkrp(rest, along)[:, : self._rank]
         return self._result * row if mode == along else np.einsum("ir,ir->r", self._result, rest[along])[None]

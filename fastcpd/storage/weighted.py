@@ -48,18 +48,18 @@ class WeightedDense(Dense):
             return Dense(self._data[box], self.dtype, reading=KNOWN)
         return Dense(self._weights[box], self.dtype)
 
-    def converted(self, dtype: np.dtype, scale: float) -> "WeightedDense":
+    def converted(self, dtype: np.dtype, scale: float) -> WeightedDense:
         return WeightedDense(self._data, dtype, scale, self._weights)
 
     def filled(self, factors: Sequence[np.ndarray]) -> Filled:
         return Filled(self._data, self.dtype, self.scale, factors)
 
     @functools.cached_property
-    def _without_weights(self) -> "WeightedDense":
+    def _without_weights(self) -> WeightedDense:
         return WeightedDense(self._data, self.dtype, self.scale)
 
     @property
-    def unweighted(self) -> "WeightedDense":
+    def unweighted(self) -> WeightedDense:
         return self if self._weights is None else self._without_weights
 
     def known_cells(self) -> Iterator[tuple[Cells, np.ndarray, Any]]:
@@ -117,15 +117,15 @@ class WeightedSparse(Sparse):
         self._listed = Layouts([column[extra != 0] for column in coo.indices], extra[extra != 0], coo.shape)
         self._targets, self._kind = values * scale, VALUES
 
-    def converted(self, dtype: np.dtype, scale: float) -> "WeightedSparse":
+    def converted(self, dtype: np.dtype, scale: float) -> WeightedSparse:
         return WeightedSparse(self._given[0], dtype, scale, self._given[1], self.implicit_zeros)
 
     @functools.cached_property
-    def _without_weights(self) -> "WeightedSparse":
+    def _without_weights(self) -> WeightedSparse:
         return WeightedSparse(self._given[0], self.dtype, self.scale, None, self.implicit_zeros)
 
     @property
-    def unweighted(self) -> "WeightedSparse":
+    def unweighted(self) -> WeightedSparse:
         return self if self._given[1] is None else self._without_weights
 
     def known_cells(self) -> Iterator[tuple[Cells, np.ndarray, Any]]:

@@ -13,7 +13,7 @@ _MODEL_CELLS = 1 << 17  # in one box of a model: 1 MiB of float64, which stays i
 
 def tiles(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
     """Boxes that cover `shape`, each at most `steps[n]` long in mode n."""
-    return itertools.product(*map(ranges, shape, steps))
+    return itertools.product(*map(ranges, shape, steps, strict=True))
 
 
 def ranges(length: int, step: int) -> list[slice]:

@@ -81,7 +81,7 @@ class COO:
         self.layouts = Layouts(self.indices, self._values, self._shape)
 
     @classmethod
-    def from_dense(cls, x: ArrayLike) -> "COO":
+    def from_dense(cls, x: ArrayLike) -> COO:
         """The nonzero entries of an array.
 
         Parameters
@@ -104,7 +104,7 @@ class COO:
         return from_sorted(indices, array[indices].astype(checks.working_dtype(array), copy=False), array.shape)
 
     @classmethod
-    def from_frame(cls, frame: Any, modes: Sequence[Hashable], values: Hashable | None = None) -> "COO":
+    def from_frame(cls, frame: Any, modes: Sequence[Hashable], values: Hashable | None = None) -> COO:
         """A tensor from a pandas table, to which each row adds one entry.
 
         Parameters

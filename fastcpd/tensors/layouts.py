@@ -28,7 +28,7 @@ class Layouts:
     @functools.cached_property
     def _table_rows(self) -> list[np.ndarray]:
         """For each mode, the factor rows that the table holds."""
-        counts = (each.sum(axis=0) for each in map(sparse_mttkrp.row_counts, self._indices, self._shape))
+        counts = (each.sum(axis=0) for each in map(sparse_mttkrp.row_counts, self._indices, self._shape, strict=True))
         return [np.argsort(-count, kind="stable")[: np.count_nonzero(count)] for count in counts]
 
     @functools.cached_property
@@ -57,7 +57,7 @@ class Layouts:
             self._layouts[mode] = self._build(mode)
         return self._layouts[mode]
 
-    def with_values(self, values: np.ndarray) -> "Layouts":
+    def with_values(self, values: np.ndarray) -> Layouts:
         """The same cells with other values. The index arrays are shared."""
         layouts = {}
         for mode, (rows, length) in enumerate(zip(self._indices, self._shape, strict=True)):
@@ -67,11 +67,11 @@ class Layouts:
         other.values, other._layouts = values, layouts
         return other
 
-    def table(self, rank: int, dtype: np.dtype) -> "FactorTable":
+    def table(self, rank: int, dtype: np.dtype) -> FactorTable:
         """An empty table for the MTTKRP."""
         return FactorTable(Table(self._first_rows[-1], rank, dtype), self._first_rows, self._table_rows)
 
-    def row_table(self, rank: int) -> "FactorTable":
+    def row_table(self, rank: int) -> FactorTable:
         """An empty table for the kernels of `sparse_rows`."""
         return FactorTable(sparse_rows.row_table(self._first_rows[-1], rank), self._first_rows, self._table_rows)
 

@@ -18,7 +18,12 @@ KNOWN = ~np.isnan(with_gaps(X, 0.2))
 
 def same(first, second):
     return all(
-        map(np.array_equal, (first.model.weights, *first.model.factors), (second.model.weights, *second.model.factors))
+        map(
+            np.array_equal,
+            (first.model.weights, *first.model.factors),
+            (second.model.weights, *second.model.factors),
+            strict=True,
+        )
     )
 
 

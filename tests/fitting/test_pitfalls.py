@@ -205,7 +205,7 @@ def test_layout_and_inputs_unchanged(layout, constraints):
     options = {"constraints": constraints, "tol": 0, "max_iter": 6}
     expected = fc.cp(tensor, 2, init=(weights, factors), **options)
 
-    data, mixed = in_layout(tensor, layout), list(map(in_layout, factors, ["F", "strided", "C"]))
+    data, mixed = in_layout(tensor, layout), list(map(in_layout, factors, ["F", "strided", "C"], strict=True))
     for writeable in (True, False):
         for array in (data, weights, *mixed):
             assert array.flags.writeable

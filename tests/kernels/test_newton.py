@@ -67,7 +67,7 @@ def test_a_step_does_not_depend_on_how_the_modes_share_the_scale():
     core, factors = draw_array(rng, (5, 4, 3)), balanced(rng, (5, 4, 3), 2)
     solver, models = LevenbergMarquardt(core.shape, 2, core=core), []
     for scales in [1, 1, 1], [[1e6, 1], [1e-6, 1e-3], [1, 1e3]]:
-        solver.start(list(map(np.multiply, factors, scales)), 0.1, Stop())
+        solver.start(list(map(np.multiply, factors, scales, strict=True)), 0.1, Stop())
         solver.run(1)
         models.append(model(solver.trial()))
     np.testing.assert_allclose(*models, atol=1e-9)

@@ -56,7 +56,6 @@ def convex_pieces(stack):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # from SciPy 1.15's own SLSQP
 @pytest.mark.parametrize(("stack", "in_ball"), [(s, False) for s in STACKS] + [(s, True) for s in IN_BALL], ids=str)
 def test_no_optimiser_finds_a_better_column(stack, in_ball):
     for seed in range(4):

@@ -36,12 +36,12 @@ class ListedWeights:
     def __init__(self, cells: COO | None, shape: tuple[int, ...] = ()) -> None:
         self.cells, self.shape = cells, cells.shape if cells else shape
 
-    def __getitem__(self, box: Box) -> "ListedWeights":
+    def __getitem__(self, box: Box) -> ListedWeights:
         starts, stops = np.transpose([cut.indices(length)[:2] for cut, length in zip(box, self.shape, strict=True)])
         cells, shape = self.cells, tuple((stops - starts).tolist())
         for mode in np.argsort((stops - starts) / self.shape):  # the narrowest range first, which leaves fewest
             cells = cells and subset(cells, (starts[mode] <= cells.indices[mode]) & (cells.indices[mode] < stops[mode]))
-        cells = cells and from_sorted(list(map(np.subtract, cells.indices, starts)), cells.values, shape)
+        cells = cells and from_sorted(list(map(np.subtract, cells.indices, starts, strict=True)), cells.values, shape)
         return ListedWeights(cells, shape)
 
 

@@ -104,7 +104,7 @@ class DaskBlocks(Blocks):
 
     def _task(self, key: Hashable, job: Job, reading: Reading, place: Place) -> Task:
         def chunk_of(array: da.Array) -> TaskRef:
-            return TaskRef((array.name, *map(min, place, [count - 1 for count in array.numblocks])))
+            return TaskRef((array.name, *map(min, place, [count - 1 for count in array.numblocks], strict=False)))
 
         arrays = [array if array is None else chunk_of(array) for array in self._operands]
         return Task(key, _run, job, reading, self.box(place), *arrays)
@@ -133,7 +133,7 @@ class DaskBlocks(Blocks):
         graph, name = dict(self._graph), _name("filled")
         kept = [[i for i, cut in enumerate(cuts) if length(cut)] for cuts in self.cuts]
         for place in self.places():
-            key = name, *map(list.index, kept, place)
+            key = name, *map(list.index, kept, place, strict=True)
             graph[key] = self._task(key, functools.partial(_as_block, job_at(place)), reading, place)
         chunks = tuple(tuple(filter(None, sizes)) for sizes in self._tensor.chunks)
         meta = self._tensor._meta if self.are_sparse(False) and not reading.stored else np.empty(0)

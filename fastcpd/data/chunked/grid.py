@@ -95,7 +95,7 @@ class Blocks(abc.ABC):
                 surplus = math.ceil(surplus / parts)
         blocks, rounds = self.recut(cuts), dict[Place, list[Place]]()
         for place in blocks.places():
-            rounds.setdefault(tuple(map(list.__getitem__, shares, place)), []).append(place)
+            rounds.setdefault(tuple(map(list.__getitem__, shares, place, strict=True)), []).append(place)
         return blocks, list(rounds.values())
 
 

@@ -10,7 +10,7 @@ from fastcpd import checks
 from fastcpd.data.chunked.chunk import Chunk, ListedWeights, Reading
 from fastcpd.data.chunked.storage import Chunked
 from fastcpd.data.observations import Observations, check_broadcasts, per_cell, refuse_faint_weights
-from fastcpd.storage.base import Factors, Found, Origin, Storage
+from fastcpd.storage.base import Factors, Origin, Storage
 from fastcpd.tensors.coo import COO, has_sparse_chunks, unlabelled
 
 _DATA = operator.attrgetter("data")
@@ -92,7 +92,7 @@ class ChunkedData(Observations):
     def _chunks(self) -> Chunked:
         return Chunked(self.tensor, self._reading(checks.working_dtype(self.tensor))).in_small_chunks()
 
-    def map_parts(self, function: Callable[[Any, Origin], Found]) -> list[Found]:
+    def map_parts[Found](self, function: Callable[[Any, Origin], Found]) -> list[Found]:
         return self._chunks().each(lambda chunk: function(chunk.data, chunk.origin))
 
     def sum_parts(self, function: Callable[[Any, Factors], Any], factors: Factors) -> Any:

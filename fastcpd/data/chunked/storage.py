@@ -14,7 +14,7 @@ from fastcpd.data.chunked.grid import Blocks, Job, Place, length
 from fastcpd.kernels.update.symmetric import packed_size
 from fastcpd.runtime.blas import serial_blas
 from fastcpd.runtime.threads import serial_kernels
-from fastcpd.storage.base import Found, Origin, Parts, Ranges, RowGrams, Storage
+from fastcpd.storage.base import Origin, Parts, Ranges, RowGrams, Storage
 from fastcpd.storage.plan import FactorGrams, Plan
 
 Factors = Sequence[Any]  # None for a factor that is not read
@@ -105,7 +105,7 @@ class Chunked(Storage):
         pairs = zip(factors, self.blocks.cuts, strict=True)
         rows = [[None if factor is None else factor[cut] for cut in cuts] for factor, cuts in pairs]
         job = functools.partial(_apply, function, part, arguments)
-        return lambda place: functools.partial(job, list(map(list.__getitem__, rows, place)))
+        return lambda place: functools.partial(job, list(map(list.__getitem__, rows, place, strict=True)))
 
     def total(self, function: Callable[..., Any], factors: Factors, part: Job = _STORAGE) -> Any:
         """The sum of those `jobs` over the chunks."""
@@ -128,17 +128,17 @@ class Chunked(Storage):
             sums, start = self._by_rows(job_at, mode, list(places)), cuts[number * step].start
             yield slice(start, start + len(sums)), sums
 
-    def map_parts(self, function: Callable[[Storage, Origin], Found]) -> list[Found]:
+    def map_parts[Found](self, function: Callable[[Storage, Origin], Found]) -> list[Found]:
         return self.each(lambda chunk: function(chunk.storage, chunk.origin))
 
     def parts(self, build: Callable[[Storage, int], Any], rank: int) -> Parts:
         return _ChunkParts(self.in_small_chunks(), build, rank)
 
-    def in_small_chunks(self) -> "Chunked":
+    def in_small_chunks(self) -> Chunked:
         """The same tensor, in chunks small enough to copy."""
         return Chunked(self.blocks.to_be_copied(), self.reading)
 
-    def converted(self, dtype: np.dtype, scale: float) -> "Chunked":
+    def converted(self, dtype: np.dtype, scale: float) -> Chunked:
         return Chunked(self.blocks, self.reading._replace(dtype=dtype, scale=scale))
 
     def plan(self, rank: int) -> Plan:
@@ -181,11 +181,11 @@ class Chunked(Storage):
         return self.total(projected, bases, part=lambda chunk: chunk)
 
     @property
-    def unweighted(self) -> "Chunked":
+    def unweighted(self) -> Chunked:
         return self._without_weights if self.reading.weighted else self
 
     @functools.cached_property
-    def _without_weights(self) -> "Chunked":
+    def _without_weights(self) -> Chunked:
         return Chunked(self.blocks, self.reading._replace(weighted=False))
 
     def exposure(self, factors: Factors, mode: int) -> np.ndarray:
@@ -211,7 +211,7 @@ class _ChunkParts(Parts):
     def __init__(self, tensor: Chunked, build: Callable[[Storage, int], Any], rank: int) -> None:
         self._tensor, self._object = tensor, operator.methodcaller("built", build, rank)
 
-    def each(self, function: Callable[[Any], Found]) -> list[Found]:
+    def each[Found](self, function: Callable[[Any], Found]) -> list[Found]:
         own = self._object  # a task must not refer to the whole tensor
         return self._tensor.each(lambda chunk: function(own(chunk)))
 

@@ -27,7 +27,7 @@ class Source(NamedTuple):
     scale: float = 1.0
 
     @classmethod
-    def of(cls, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> "Source":
+    def of(cls, array: np.ndarray, dtype: np.dtype, scale: float = 1.0, reading: int = AS_IS) -> Source:
         """Read `array` as `dtype`. Its strides must be whole elements."""
         if array.flags.c_contiguous and array.dtype == dtype and scale == 1 and reading == AS_IS:
             return cls(read_only(array), None)
@@ -35,7 +35,7 @@ class Source(NamedTuple):
         axes = merged_axes(array)
         return cls(values, np.array([(reading, origin), *reversed(axes)], np.intp), scale)
 
-    def staged(self) -> "Source":
+    def staged(self) -> Source:
         """The same tensor, to be copied block by block even if it could be read directly."""
         return self if self.axes is not None else self._replace(axes=np.array([(0, 0), (len(self.values), 1)], np.intp))
 

@@ -237,7 +237,7 @@ class LevenbergMarquardt:
         return [self._stacks[POINT, rows].astype(dtype) for rows in self._rows]
 
     @property
-    def status(self) -> "Status":
+    def status(self) -> Status:
         value, loss, first, _, _, _, _, damping, *_, trials, iterations, settled = self._status.item()
         work = trials * self._costs[0] + iterations * self._costs[1]
         return Status(value, loss, first, damping, trials, work, bool(settled))

@@ -59,7 +59,7 @@ class Newton:
         self.compresses = tensor.compressible and has_room(problem, core, spare_bytes(problem))
 
     @classmethod
-    def if_useful(cls, problem: Problem) -> "Newton | None":
+    def if_useful(cls, problem: Problem) -> Newton | None:
         """None where steps cannot be taken, would not help, or would take too much memory."""
         if not (problem.can_degenerate and problem.is_mostly_known) or _unsupported(problem):
             return None

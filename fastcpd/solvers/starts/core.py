@@ -43,7 +43,7 @@ class Core(NamedTuple):
     squared_norm: float  # of the tensor
     eps: float  # of the precision in which it was projected
 
-    def for_rank(self, rank: int) -> "Core":
+    def for_rank(self, rank: int) -> Core:
         """The leading part, which is all that a lower rank needs."""
         shape = core_shape(self.array.shape, rank)
         array = np.ascontiguousarray(self.array[tuple(map(slice, shape))])
@@ -52,7 +52,7 @@ class Core(NamedTuple):
 
     def expanded(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The core's factors as the tensor's."""
-        return list(map(np.matmul, self.bases, factors))
+        return list(map(np.matmul, self.bases, factors, strict=True))
 
 
 def _groups(shape: Sequence[int], small: Sequence[int], room: int) -> list[list[int]]:

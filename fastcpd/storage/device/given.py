@@ -27,7 +27,7 @@ class DeviceDense(DeviceTensor):
         values = self.device.convert(self._view[box], self.dtype)
         return values if self.scale == 1 else values * self.scale
 
-    def converted(self, dtype: np.dtype, scale: float) -> "DeviceDense":
+    def converted(self, dtype: np.dtype, scale: float) -> DeviceDense:
         return DeviceDense(self._source, dtype, scale)
 
     def filled(self, factors: Factors) -> DeviceTensor:
@@ -63,7 +63,7 @@ class MaskedDeviceDense(DeviceDense):
         others = self.xp.zeros((), dtype=values.dtype, device=self.device.place) if others is None else others
         return self.xp.where(self._known(box), values, others)
 
-    def converted(self, dtype: np.dtype, scale: float) -> "MaskedDeviceDense":
+    def converted(self, dtype: np.dtype, scale: float) -> MaskedDeviceDense:
         return MaskedDeviceDense(self._source, dtype, scale, self._given)
 
     def minus(self, model: Reader) -> DeviceTensor:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from fastcpd.storage.plan import Plan
 from fastcpd.tensors.boxes import box_steps, tiles
 
 Reader = Callable[[Box], Array]
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 # Shares of the tensor's bytes. A pass holds up to six boxes, and a partial product is kept meanwhile.
 _BOX_SHARE, _PARTIAL_SHARE = 1 / 32, 1 / 4
@@ -30,7 +28,7 @@ _MOST_BOX_BYTES = 256 << 20  # a pass in larger boxes is no faster
 _CANCELLED = 1e-4  # the share of ‖X‖² below which ‖X‖² - 2⟨X, model⟩ + ‖model‖² has lost a quarter of its digits
 
 
-def on_device(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def on_device[**Arguments, Result](method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run a method in the context of its object's `device`."""
 
     @functools.wraps(method)
@@ -99,7 +97,7 @@ class DeviceTensor(Storage):
     def pieces(self) -> NoReturn:
         self.refuse("any loss but the Gaussian")
 
-    def derived(self, read: Reader) -> "DeviceTensor":
+    def derived(self, read: Reader) -> DeviceTensor:
         """Another complete tensor of this shape."""
         return DeviceTensor(self.layout, self.dtype, read, scale=self.scale)
 
@@ -153,7 +151,7 @@ class DeviceTensor(Storage):
             return (slice(None), box[axis]), self.finished(partial, some, run, axis)
 
         cells = self._box if self.whole is None else self.room // 2  # a box of the whole is a view, except in JAX
-        while not best_run(tuple(map(min, lengths, box_steps(lengths, cells))), rank, (axis,), room):
+        while not best_run(tuple(map(min, lengths, box_steps(lengths, cells), strict=True)), rank, (axis,), room):
             cells //= 2
         return assembled(self.xp, (rank, lengths[axis]), map(piece, self.boxes(cells=cells)))
 
@@ -167,7 +165,7 @@ class DeviceTensor(Storage):
 
     # Mode products
 
-    def multiplied(self, matrices: Sequence[Array]) -> "DeviceTensor":
+    def multiplied(self, matrices: Sequence[Array]) -> DeviceTensor:
         """The product with a matrix on the device for each axis, or None to leave it whole."""
         lengths = self.layout.lengths
         result = tuple(n if matrix is None else matrix.shape[0] for n, matrix in zip(lengths, matrices, strict=True))
@@ -195,7 +193,7 @@ class DeviceTensor(Storage):
         return array
 
     @on_device
-    def times(self, bases: Bases) -> "DeviceTensor":
+    def times(self, bases: Bases) -> DeviceTensor:
         """`projected`, left on the device."""
         if all(basis is None for basis in bases):
             return self
@@ -260,13 +258,13 @@ class DeviceTensor(Storage):
 
         return read
 
-    def combined(self, multiple: float, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> "DeviceTensor":
+    def combined(self, multiple: float, terms: list[tuple[np.ndarray, np.ndarray]], mode: int) -> DeviceTensor:
         """`multiple` times the tensor, plus each (factor, core) of `terms` multiplied along `mode`."""
         order = range(len(self.shape))
         models = [self.tucker_reader(core, [factor if n == mode else None for n in order]) for factor, core in terms]
         return self.derived(lambda box: sum((model(box) for model in models), self.read(box) * multiple))
 
-    def minus(self, model: Reader) -> "DeviceTensor":
+    def minus(self, model: Reader) -> DeviceTensor:
         """The residual, with 0 in missing cells."""
         return self.derived(lambda box: self.read(box) - model(box))
 
