@@ -95,7 +95,7 @@ def _announce_compiling() -> None:
 
 def _count_missing(tensor: np.ndarray | fc.COO, dtype: np.dtype) -> int:
     if isinstance(tensor, np.ndarray) and dtype.kind == "c":  # the real storages refuse it
-        return np.count_nonzero(np.isnan(tensor))
+        return int(np.count_nonzero(np.isnan(tensor)))
     return count_cells(complete_storage(as_blocks(tensor) or as_tensor(tensor, 2), dtype), np.isnan)
 
 
