@@ -120,6 +120,8 @@ def _iterate(
             status.trial_loss = residual_and_descent(core, starts, rank, trial, descent, scratch)
         if _judge(status, status.trial_loss + _add_ridge(starts, stacks, columns[RIDGE])):
             status.loss = status.trial_loss
+            if status.trials:
+                combine(1.0, trial, -1.0, stacks[POINT], stacks[equations.LAST_STEP])
             combine(1.0, trial, 0.0, trial, stacks[POINT])
             combine(1.0, descent, 0.0, descent, stacks[DESCENT])
         status.trials += 1
@@ -215,7 +217,7 @@ class LevenbergMarquardt:
         With no `damping`, it starts at the relative error, which is the size of the terms that Gauss-Newton leaves out.
         """
         np.concatenate(factors, out=self._stacks[_TRIAL])
-        self._ridge[:] = ridge
+        self._ridge[:], self._stacks[equations.LAST_STEP] = ridge, 0
         self._statuses[0] = (*[np.inf] * 3, 0, 0, 0, self._squared_norm, damping or 0, 2, *stop, *self._solve, 0, 0, 0)
 
     def run(self, trials: int) -> None:

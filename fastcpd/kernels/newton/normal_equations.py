@@ -31,13 +31,14 @@ from fastcpd.runtime.jit import compact
 from fastcpd.runtime.simd import clip, if_above, lanes_of, load, splat, store, total
 
 # The stacks. DESCENT is minus half the gradient, and FREE is 1 for the entries that may move and 0 for the others.
-POINT, DESCENT, DIRECTION, PRODUCT, STEP, REMAINDER, FREE, STACKS = range(8)
+POINT, DESCENT, LAST_STEP, DIRECTION, PRODUCT, STEP, REMAINDER, FREE, STACKS = range(9)
 # Each of these has a square matrix for each mode: Gₙ, Γₙ, Γₙ + Dₙ, its inverse, PₙᵀAₙ, and the sum over m.
 GRAM, OTHERS, BLOCK, INVERSE, CROSS, MIXED, SQUARES = range(7)
 # Each of these has a row for each mode. DAMPING is the part of D that is not a ridge penalty.
 LOWER, UPPER, RIDGE, DAMPING, COLUMNS = range(5)
 
 LEAST_DAMPING = 1e-14  # of a diagonal entry, so that a block stays positive definite after rounding
+_INDEPENDENT = 1e-6  # the squared sine below which two steps span no plane that rounding leaves intact
 _ROUNDS = 3  # of solving again without the entries that have met a bound; more did not save steps
 
 
@@ -133,6 +134,26 @@ def _conjugate_gradients(
 
 
 @compact
+def _add_momentum(
+    starts: np.ndarray, rank: int, stacks: np.ndarray, squares: np.ndarray, bounded: bool, paired: Any
+) -> None:
+    """Make STEP the best in the plane that it spans with LAST_STEP. It must come from conjugate gradients.
+
+    Where those are cut short, each solve would otherwise start afresh, and the steps would crawl as steepest descent does.
+    """
+    step, last, product = stacks[STEP], stacks[DIRECTION], stacks[PRODUCT]
+    combine(1.0, stacks[LAST_STEP], 0.0, stacks[LAST_STEP], last)
+    if bounded:
+        _mask(stacks, DIRECTION)
+    _hessian_times(starts, rank, stacks, squares, DIRECTION, paired)
+    own, mixed, whole = inner(step, stacks[DESCENT]), inner(step, product), inner(last, product)
+    curvature = whole - mixed * mixed / own if own > 0 else 0.0  # along the part of the last step that is new
+    if curvature > _INDEPENDENT * abs(whole):
+        length = inner(last, stacks[REMAINDER]) / curvature
+        combine(1 - length * mixed / own, step, length, last, step)
+
+
+@compact
 def _clip_step(starts: np.ndarray, stacks: np.ndarray, columns: np.ndarray, towards: int) -> tuple[bool, float]:
     """Cut STEP at the bounds, and hold each entry that is on a bound which the stack `towards` points out of.
 
@@ -173,8 +194,10 @@ def solve(
         combine(1.0, movable, 0.0, movable, stacks[FREE])
         _clip_step(starts, stacks, columns, DESCENT)
     iterations, damped = 0, 0.0
-    for _ in range(_ROUNDS):
+    for attempt in range(_ROUNDS):
         iterations += _conjugate_gradients(starts, rank, stacks, squares, accuracy, most, bounded, paired)
+        if attempt == 0 and iterations == most:
+            _add_momentum(starts, rank, stacks, squares, bounded, paired)
         cut, damped = _clip_step(starts, stacks, columns, STEP)
         _hessian_times(starts, rank, stacks, squares, STEP, paired)
         combine(1.0, descent, -1.0, stacks[PRODUCT], remainder)
