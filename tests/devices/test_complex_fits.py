@@ -320,5 +320,5 @@ def test_all_else_is_refused_by_name(tmp_path, capsys):
             call()
     np.save(tmp_path / "x.npy", x)
     with pytest.raises(SystemExit):
-        main([str(tmp_path / "x.npy"), "--rank", "3"])
-    assert "complex128" in capsys.readouterr().err
+        main([str(tmp_path / "x.npy"), "--rank", "3", "--nonnegative"])
+    assert "NonNegative" in capsys.readouterr().err

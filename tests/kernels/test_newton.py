@@ -90,3 +90,19 @@ def test_it_ends_at_a_minimum_within_the_bounds(seed):
     limits = -flat(found)[moving], 0.9 - flat(found)[moving]
     linearised = scipy.optimize.lsq_linear(jacobian(found)[:, moving], (core - model(found)).ravel(), limits)
     assert 2 * linearised.cost == pytest.approx(solver.status.value, rel=1e-8)
+
+
+def test_solves_that_are_cut_short_gain_from_the_last_step():
+    rng = np.random.default_rng(0)
+    truth = [1 + 0.3 * rng.standard_normal((7, 5)) for _ in range(3)]
+    core, start = model(truth), [factor + 0.01 * rng.standard_normal(factor.shape) for factor in truth]
+    with mock.patch.object(iteration, "_FREE_SOLVE", (1e-26, 3)):
+        solver = LevenbergMarquardt(core.shape, 5, core=core)
+    afresh = start
+    for _ in range(100):  # a new start forgets the last step
+        solver.start(afresh, 1e-9, Stop())
+        solver.run(2)
+        afresh, crawled = solver.point(), solver.status.value
+    solver.start(start, 1e-9, Stop())
+    solver.run(101)
+    assert solver.status.value < crawled / 10

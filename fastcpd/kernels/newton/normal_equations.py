@@ -139,7 +139,7 @@ def _add_momentum(
 ) -> None:
     """Make STEP the best in the plane that it spans with LAST_STEP. It must come from conjugate gradients.
 
-    Where those are cut short, each solve would otherwise start afresh, and the steps would crawl as steepest descent does.
+    Where those are cut short, each solve would otherwise start afresh, and the steps would crawl.
     """
     step, last, product = stacks[STEP], stacks[DIRECTION], stacks[PRODUCT]
     combine(1.0, stacks[LAST_STEP], 0.0, stacks[LAST_STEP], last)

@@ -54,7 +54,7 @@ class _Schedule(NamedTuple):
     sweeps: _SweepsTurn = _SweepsTurn()
     gain: float = math.inf  # of the last step
     earlier_gain: float = math.inf  # of the one before
-    settled: bool = False  # whether Gauss-Newton steps have found nothing since the last real gain
+    settled: bool = False  # whether Gauss-Newton steps have found nothing since the last real gain, or are needless
 
 
 def is_settled(state: State | None) -> bool:
@@ -133,7 +133,9 @@ class _Leaps:
         if new is None or not new.objective <= before + small:
             start, new, newton = factors, self._sweep(state), newton._replace(work=newton.work + 1)
         gain = abs(before - new.objective)
-        kept = _Schedule(new.momentum, start, newton, sweeps, gain, schedule.gain, settled and gain <= small)
+        quick = gain <= self._tol * before and gain <= _QUICK * schedule.gain
+        settled = (settled and gain <= small) or (quick and are_far_apart(self._problem, new.factors))
+        kept = _Schedule(new.momentum, start, newton, sweeps, gain, schedule.gain, settled)
         return new._replace(momentum=kept)
 
 

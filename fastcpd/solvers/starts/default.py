@@ -98,6 +98,8 @@ class Starts:
         self._core = core
         if solutions and (_is_plain(problem) or expired()):
             return nearest_state(problem, solutions[0])
+        if not all(free_modes(problem)):  # what constraints leave of components that cancel is no better than random
+            solutions = [factors for factors, each in zip(solutions, found, strict=False) if not each.degenerate]
         sweep, finalists = _plain_sweep(problem), []
         for factors in solutions:
             trace = run(sweep, nearest_state(problem, factors), [after_sweeps(_FIRST_SWEEPS)])
