@@ -30,11 +30,13 @@ def loaded(value: Any, name: str) -> np.ndarray:
         return value
     if any(kind.__module__ == "pyttb.tensor" for kind in type(value).__mro__):
         return value.data
+    if hasattr(value, "dims") and is_foreign(held := getattr(value, "data", None)):  # xarray would move it
+        value = held
     if is_foreign(value):
         value = adopted(value, name)
     if type(value) is DeviceArray:
-        kind = "sparse tensor" if value.is_sparse else "array"
-        raise TypeError(f"{name} must be a dense array in host memory for this call, but is a {kind} on {value.device}")
+        kind = "a sparse tensor" if value.is_sparse else "an array"
+        raise TypeError(f"{name} must be a dense array in host memory for this call, but is {kind} on {value.device}")
     if hasattr(value, "nnz"):
         raise TypeError(f"{name} must be a dense array, not {type(value).__name__}")
     if getattr(value, "chunks", None):  # Dask, Zarr or HDF5, about to be read whole

@@ -14,10 +14,16 @@ from fastcpd.storage.device import products
 from fastcpd.storage.device.given import DeviceDense
 
 
+def _is_list(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return True
+    return not hasattr(value, "shape") and hasattr(value, "append")  # such as PyTorch's ParameterList
+
+
 def leading_array(value: Any) -> Any:
     """The array that stands for a list of them, or for a model."""
     value = getattr(value, "factors", value)
-    while isinstance(value, (list, tuple)) and value:
+    while _is_list(value) and len(value):
         value = value[0] if value[-1] is None else value[-1]
     return value
 
@@ -82,11 +88,16 @@ def _room(shape: Sequence[int], dtype: np.dtype, device: Device) -> None:
         checks.room_for_array(shape, dtype, "the result")
 
 
+def _weighted_dtype(arrays: Sequence[Any], weights: Sequence[Any]) -> np.dtype:
+    """Weights can make a result complex, but do not change its precision."""
+    return np.result_type(checks.result_dtype(*arrays), *(1j for vector in weights if vector.dtype.kind == "c"))
+
+
 def mttkrp(tensor: Any, factors: list[Any], mode: int, weights: list[Any], out: Any) -> Any:
     """`factors[mode]` is not read, and each vector of `weights` multiplies the columns."""
     tensor = _dense(tensor, "mttkrp")
     device = _device_of([*factors, *weights], tensor)
-    dtype = checks.result_dtype(tensor, *factors, *(vector for vector in weights if vector.dtype.kind == "c"))
+    dtype = _weighted_dtype([tensor, *factors], weights)
     with device.working():
         sent = [None if other == mode else _sent(factor, device, dtype) for other, factor in enumerate(factors)]
         dense = DeviceDense(tensor, dtype)
@@ -112,8 +123,11 @@ def multiply_all(tensor: Any, operands: dict[int, Any], out: Any) -> Any:
         return _result(device.xp.reshape(product, shape), device, out)
 
 
-def _of_matrices(product: Callable[..., Array], matrices: list[Any], shape: tuple[int, ...], out: Any) -> Any:
-    device, dtype = _device_of(matrices), checks.result_dtype(*matrices)
+def _of_matrices(
+    product: Callable[..., Array], matrices: list[Any], shape: tuple[int, ...], out: Any, weights: Sequence[Any] = ()
+) -> Any:
+    dtype, matrices = _weighted_dtype(matrices, weights), [*weights, *matrices]
+    device = _device_of(matrices)
     _room(shape, dtype, device)
     with device.working():
         array = product(device.xp, [_sent(matrix, device, dtype) for matrix in matrices])
@@ -132,15 +146,14 @@ def kron(matrices: list[Any], shape: tuple[int, ...], out: Any) -> Any:
     return _of_matrices(product, matrices, shape, out)
 
 
-def khatri_rao(matrices: list[Any], out: Any) -> Any:
-    """A vector counts as a row."""
+def khatri_rao(matrices: list[Any], weights: list[Any], out: Any) -> Any:
+    """Each vector of `weights` multiplies the columns."""
 
     def product(xp: Any, sent: list[Array]) -> Array:
         rows = [matrix if matrix.ndim == 2 else matrix[None, :] for matrix in sent]
         return functools.reduce(lambda a, b: xp.reshape(a[:, None, :] * b[None, :, :], (-1, a.shape[1])), rows)
 
-    rank = matrices[0].shape[-1]
-    return _of_matrices(product, matrices, (math.prod(matrix.size // rank for matrix in matrices), rank), out)
+    return _of_matrices(product, matrices, (math.prod(map(len, matrices)), matrices[0].shape[1]), out, weights)
 
 
 def sent_like(like: Any, array: np.ndarray) -> Any:

@@ -87,7 +87,7 @@ def _khatri_rao(matrices: list[np.ndarray], name: str, weights: Any, out: Any) -
     rank, dtype = checks.shared_rank(matrices, name), checks.working_dtype(*matrices)
     vectors = [] if weights is None else [checks.weight_vector(weights, rank)]
     if device.needed(*vectors, *matrices):
-        return device.khatri_rao([*vectors, *matrices], out)
+        return device.khatri_rao(matrices, vectors, out)
     matrices = [vectors[0][None], *matrices] if vectors else matrices
     return _product(factor_kernels.khatri_rao, matrices, (math.prod(map(len, matrices)), rank), dtype, out)
 

@@ -12,7 +12,7 @@ from fastcpd.devices.arrays import DeviceArray
 from fastcpd.kernels.dense.permute import copy_into
 from fastcpd.kernels.dense.source import merged_axes
 from fastcpd.output import inverse, write_result
-from fastcpd.tensors.coo import COO, as_coo
+from fastcpd.tensors.coo import COO, as_coo, unlabelled
 
 _SHORTEST_COLUMN = 8  # entries, or a cache line of float64; shorter runs are not worth copying column by column
 
@@ -20,7 +20,7 @@ _SHORTEST_COLUMN = 8  # entries, or a cache line of float64; shorter runs are no
 def _any_tensor(value: Any, name: str) -> Any:
     if type(value) is np.ndarray:
         return value
-    value = as_coo(value, name) or checks.where_it_lies(value, name)
+    value = as_coo(value, name) or checks.where_it_lies(unlabelled(value), name)
     return value if isinstance(value, COO | DeviceArray) else checks.any_array(value, name)
 
 

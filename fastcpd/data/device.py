@@ -47,7 +47,7 @@ class DeviceData(Observations):
             return self
         device, given = self.tensor.device, checks.where_it_lies(observed, "observed")
         with device.working():
-            if type(given) is DeviceArray and given.device == device and given.dtype == bool:
+            if type(given) is DeviceArray and given.device == device and given.dtype == bool and not given.is_sparse:
                 check_broadcasts(given.shape, "observed", self.shape)
                 known = given.array
             else:

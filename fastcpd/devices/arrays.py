@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -146,10 +147,27 @@ def in_host_memory(array: Array, device: Device) -> bool:
     return array.__dlpack_device__()[0] == _DLPACK_CPU and device.place == device.xp.from_dlpack(np.ones(1, "f")).device
 
 
+def _why_unreadable(value: Array) -> str | None:
+    """What keeps its cells from being read as those of one plain array, if anything does."""
+    if compat.is_jax_array(value):
+        if isinstance(value, sys.modules["jax"].core.Tracer):
+            return "is being traced; call fastcpd outside jit, grad and vmap"
+        if (count := len(value.devices())) > 1:
+            return f"is sharded over {count} devices, but must lie on one"
+    elif compat.is_torch_array(value):
+        # DLPack exports such a wrapper, as a MaskedTensor or DTensor is, with memory that does not hold its values.
+        if type(value).__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+            return f"must be a plain tensor, but is a {type(value).__name__}"
+        for kind in "meta", "nested", "quantized", "mkldnn":
+            if getattr(value, f"is_{kind}"):
+                return f"must be a plain tensor, but is {kind}"
+    return None
+
+
 def adopted(value: Array, name: str) -> np.ndarray | DeviceArray:
     """A foreign array as a NumPy view, if it is dense and in host memory. Gradients are not recorded."""
-    if compat.is_jax_array(value) and len(value.devices()) > 1:
-        raise TypeError(f"{name} is sharded over {len(value.devices())} devices, but must lie on one")
+    if reason := _why_unreadable(value):
+        raise TypeError(f"{name} {reason}")
     if compat.is_torch_array(value) and (value.requires_grad or value.is_conj() or value.is_neg()):
         value = value.detach().resolve_conj().resolve_neg()
     held = DeviceArray.of(value)
@@ -159,8 +177,8 @@ def adopted(value: Array, name: str) -> np.ndarray | DeviceArray:
 
 
 def fetched(value: Any) -> Any:
-    """A small array, such as a factor, as NumPy's if it is of another library. Anything else as it is."""
-    value = adopted(value, "an array") if is_foreign(value) else value
+    """A small array, such as a factor, as NumPy's if it is dense and of another library. Anything else as it is."""
+    value = adopted(value, "an array") if is_foreign(value) and not is_sparse(value) else value
     return value.to_host() if type(value) is DeviceArray else value
 
 
@@ -171,6 +189,7 @@ def in_library_of(like: Any, result: Any) -> Any:
     if not (isinstance(result, np.ndarray) and is_foreign(like)):
         return result
     device = Device.of(like)
-    if in_host_memory(like, device):
-        return device.xp.from_dlpack(np.require(result, requirements="W"))
-    return device.xp.asarray(result, device=device.place)
+    with device.working() if device.library == "jax" else contextlib.nullcontext():  # JAX would round to float32
+        if in_host_memory(like, device):
+            return device.xp.from_dlpack(np.require(result, requirements="W"))
+        return device.put(result)

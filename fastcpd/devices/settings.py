@@ -41,7 +41,13 @@ def _without_tf32(backend: str) -> _Override:
             lambda: linalg.get_compute_type("f"), lambda to: linalg.set_compute_type("f", to), _CUPY_DEFAULT
         )
     matmul = getattr(sys.modules["torch"].backends, backend).matmul
-    return _Override(lambda: matmul.fp32_precision, lambda to: setattr(matmul, "fp32_precision", to), "ieee")
+
+    def write(precision: str) -> None:
+        matmul.fp32_precision = "none"  # to inherit it. Set outright, it would ignore later changes to its parent
+        if matmul.fp32_precision != precision:
+            matmul.fp32_precision = precision
+
+    return _Override(lambda: matmul.fp32_precision, write, "ieee")
 
 
 def _contexts(library: str, place: Any) -> list[Any]:

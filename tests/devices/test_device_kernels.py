@@ -5,9 +5,10 @@ import string
 
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from libraries import opened
+from libraries import as_if_on_a_device, opened
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastcpd as fc
@@ -147,3 +148,64 @@ def test_shapes_are_checked_as_on_the_host(strict):
         fc.mttkrp(strict.put(np.ones((2, 3))), [None, strict.put(np.ones((4, 1)))], 0)
     with pytest.raises(ValueError, match="tensor is empty"):
         fc.mode_dot(strict.put(np.ones((0, 3))), np.ones(3), 1)
+
+
+def test_a_labelled_array_is_not_moved_either(strict, tmp_path):
+    x = np.arange(6.0).reshape(2, 3)
+    labelled = xr.DataArray(strict.put(x))
+    assert_array_equal(strict.get(fc.unfold(labelled, 1)), x.T)
+    assert_array_equal(strict.get(fc.fold(labelled, 1, (3, 2))), x.T)
+    for call in fc.COO.from_dense, functools.partial(fc.write_tensor, tmp_path / "x.npy"):
+        with pytest.raises(TypeError, match=r"in host memory for this call, but is an array on .*device1"):
+            call(labelled)
+
+
+@pytest.mark.parametrize(("matrix", "weight", "result"), [("f", "d", "f"), ("F", "d", "F"), ("f", "D", "F")])
+def test_weights_do_not_change_the_precision(strict, matrix, weight, result):
+    a, weights = strict.put(np.ones((2, 2), matrix)), np.ones(2, weight)
+    for product in fc.khatri_rao([a, a], weights), fc.mttkrp(a, [a, a], 0, weights):
+        assert strict.get(product).dtype == result
+
+
+def test_float64_results_are_not_rounded_in_the_default_mode_of_jax():
+    jnp = pytest.importorskip("jax.numpy")
+    product = fc.mttkrp(jnp.ones((2, 1), "f"), [None, np.full((1, 1), 0.1)], 0)
+    assert np.asarray(product).tolist() == [[0.1], [0.1]]
+
+
+def test_traced_jax_arrays_are_refused_by_name():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(TypeError, match="tensor is being traced"):
+        jax.jit(lambda x: fc.unfold(x, 0))(np.ones((2, 3)))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pytorch_tensors_that_are_not_plain_arrays_are_refused_by_name():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(2, 3)
+    kinds = {
+        "MaskedTensor": torch.masked.masked_tensor(x, x > 0),
+        "meta": x.to("meta"),
+        "nested": torch.nested.nested_tensor([x, x]),
+    }
+    for kind, tensor in kinds.items():
+        with pytest.raises(TypeError, match=f"tensor must be a plain tensor, but is (a )?{kind}"):
+            fc.cp(tensor, 1)
+
+
+def test_factors_may_be_a_pytorch_parameter_list():
+    torch = pytest.importorskip("torch")
+    factors = torch.nn.ParameterList([torch.ones(2, 1), torch.ones(3, 1)])
+    assert type(fc.khatri_rao(factors)) is type(fc.to_tensor((None, factors))) is torch.Tensor
+
+
+def test_pytorch_products_still_follow_its_general_precision_afterwards(monkeypatch):
+    torch = pytest.importorskip("torch")
+    matmul = torch.backends.mkldnn.matmul
+    matmul.fp32_precision = "none"
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    with as_if_on_a_device():
+        fc.unfold(torch.ones(2, 3), 0)
+    assert matmul.fp32_precision == "tf32"
+    torch.backends.fp32_precision = "ieee"
+    assert matmul.fp32_precision == "ieee"

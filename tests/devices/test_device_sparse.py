@@ -58,3 +58,11 @@ def test_the_default_fit_finds_planted_blocks(pytorch):
         fit = fc.cp(pytorch.put(fc.to_tensor(truth).astype(dtype)).to_sparse(), 3)
         assert fit.rel_error < 1e-3
         assert fc.match(fit, truth).score > 0.9999
+
+
+@pytest.mark.parametrize("dtype", ["d", "D"])
+def test_a_mask_may_be_sparse(pytorch, dtype):
+    rng = np.random.default_rng(0)
+    x, known = rng.random((6, 5, 4)).astype(dtype), rng.random((6, 5, 4)) > 0.2
+    fit, expected = (fc.cp(x, 1, observed=mask) for mask in (pytorch.put(known).to_sparse(), known))
+    assert_array_equal(fc.impute(fit, x), fc.impute(expected, x))
