@@ -113,9 +113,10 @@ def test_later_calls_use_the_mask_that_the_fit_was_given(library):
 def test_select_rank_holds_out_the_same_cells_as_on_the_host(strict, masked):
     x, _ = planted((12, 11, 10), rank=2, missing=0.1 * masked)
     options = {"observed": np.arange(110).reshape(1, 11, 10) % 7 > 0 if masked else None, "n_starts": 2}
-    scan, expected = fc.select_rank(strict.put(x), [1, 2, 3], **options), fc.select_rank(x, [1, 2, 3], **options)
-    assert scan.rank == expected.rank == 2
-    assert_allclose(scan.table["held_out_error"][:2], expected.table["held_out_error"][:2], rtol=1e-3)
+    assert fc.select_rank(strict.put(x), [1, 2, 3], **options).rank == 2
+    with pytest.warns(fc.WeakEvidenceWarning):  # with a tolerance, the two paths may stop at different sweeps
+        scan, expected = (fc.select_rank(each, [1, 2, 3], **options, **TEN_SWEEPS) for each in (strict.put(x), x))
+    close(scan.table["held_out_error"], expected.table["held_out_error"])
 
 
 def test_a_device_without_float64_fits_in_float32():
