@@ -38,6 +38,22 @@ def test_overlapping_peaks_with_missing_cells(nonnegative):
     assert problem.is_solved_by(fitted(problem).model)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: planted.overlapping_peaks(rng, (25_000, 9, 10), 5, noise=0.002),
+        lambda rng: planted.offset(rng, 1000, (6, 30_000, 7), 5, dtype="f4"),
+        lambda rng: planted.plant(rng, [rng.random((n, 8)) for n in (5, 6, 40_000)], noise=1e-3),
+    ],
+    ids=["peaks", "offset", "high rank"],
+)
+def test_a_long_mode_gets_the_default_start(make):
+    problem = make(np.random.default_rng(0))
+    fit = fitted(problem, max_iter=60)
+    assert fit.converged
+    assert problem.is_solved_by(fit.model)
+
+
 @pytest.mark.filterwarnings("ignore::fastcpd.DegeneracyWarning", "ignore::fastcpd.ConvergenceWarning")
 def test_strassen_multiplies_in_seven_products():
     tensor = np.zeros((4, 4, 4))

@@ -14,12 +14,19 @@ _SPARE = 2  # vectors beyond the rank, in each mode
 _MOST_ROUNDS = 5  # of orthogonal iteration; a component that is still hidden then is about as weak as the noise
 _CLEAR_GAP = 10  # in squared singular values, between the last component and the first spare vector
 _ROUNDING = 1e-15  # of the largest squared singular value: a smaller one is zero
+_BLOCKS = 16  # of rows, in the QR decomposition of a long basis
 _SHORT = 8  # rows for each vector, up to which forming M Mᵀ is cheaper than multiplying by M and Mᵀ in turn
 
 
 def core_shape(shape: Sequence[int], rank: int) -> tuple[int, ...]:
     """That of the core which `compress` makes."""
     return tuple(min(length, rank + _SPARE) for length in shape)
+
+
+def long_modes(shape: Sequence[int], rank: int, room: int) -> list[int]:
+    """Those for which the product along all other modes would have over `room` cells."""
+    small = core_shape(shape, rank)
+    return [mode for mode, length in enumerate(shape) if math.prod(small) // small[mode] * length > room]
 
 
 def unfolded(array: np.ndarray, mode: int) -> np.ndarray:
@@ -77,21 +84,36 @@ def _iterated(matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return basis
 
 
+def _orthonormalised(tall: np.ndarray) -> np.ndarray:
+    """The Q of its QR decomposition, in place and by blocks of rows. `np.linalg.qr` would make four copies."""
+    blocks, triangles = np.array_split(tall, min(_BLOCKS, len(tall) // tall.shape[1])), []
+    for block in blocks:
+        block[:], triangle = np.linalg.qr(block)
+        triangles.append(triangle)
+    for block, turn in zip(blocks, np.split(np.linalg.qr(np.vstack(triangles))[0], len(blocks)), strict=True):
+        block[:] = block @ turn
+    return tall
+
+
 def compress(tensor: Storage, rank: int, rng: np.random.Generator, room: int) -> Core:
     """Higher-order orthogonal iteration from random bases, until the leading `rank` vectors stand out.
 
-    `room` is the number of cells that a partial product may have.
+    `room` is the number of cells that a partial product may have. A mode too long for that is iterated on the tensor.
     """
     small, eps = core_shape(tensor.shape, rank), float(np.finfo(tensor.dtype).eps)
     bases: list[Any] = [
         rng.standard_normal((n, k)) if k < n else None for n, k in zip(tensor.shape, small, strict=True)
     ]
     groups = _groups(tensor.shape, small, 0 if tensor.on_device else room) or [[]]
-    for _ in range(_MOST_ROUNDS if len(groups) > 1 else 1):
+    long, dtype = long_modes(tensor.shape, rank, room), doubled(tensor.dtype)
+    for _ in range(_MOST_ROUNDS if len(groups) > 1 or long else 1):
         for group in groups:
-            others = [None if mode in group else basis for mode, basis in enumerate(bases)]
-            array = np.ascontiguousarray(tensor.projected(conjugated(others)), doubled(tensor.dtype))
-            for mode in group:
+            whole = [mode for mode in group if mode not in long]
+            for mode in set(group) - set(whole):
+                bases[mode] = _orthonormalised(tensor.fibre_gram(mode)(bases[mode].astype(dtype, copy=False)))
+            array = tensor.projected(conjugated([None if mode in whole else each for mode, each in enumerate(bases)]))
+            array = np.ascontiguousarray(array, dtype)
+            for mode in whole:
                 matrix = unfolded(array, mode)
                 bases[mode] = _iterated(matrix, bases[mode])
                 array = _times_transposed(array, mode, bases[mode])

@@ -17,7 +17,7 @@ from fastcpd.solvers.cp.reseed import revive
 from fastcpd.solvers.cp.updates import block_update
 from fastcpd.solvers.driver import Trace, after_sweeps, run
 from fastcpd.solvers.starts import candidates
-from fastcpd.solvers.starts.core import Core, compress, core_shape
+from fastcpd.solvers.starts.core import Core, compress, core_shape, long_modes
 from fastcpd.solvers.starts.race import Race
 from fastcpd.solvers.state import State, Step
 from fastcpd.solvers.sweeps import extrapolate
@@ -47,9 +47,9 @@ def _rank_one(tensor: Storage) -> list[np.ndarray]:
 def _room(problem: Problem, rank: int) -> int:
     """The cells that a partial product may have while the core for `rank` is made, or 0 if it would need more."""
     small, room = core_shape(problem.shape, rank), max(LEAST_ROOM, 2 * spare_bytes(problem))
-    largest = math.prod(small) * max(length / short for length, short in zip(problem.shape, small, strict=True))
     cells = room // (2 * checks.doubled(problem.dtype).itemsize)  # two copies
-    return cells if largest <= cells and workspace_bytes(small, rank, problem.dtype) <= room else 0
+    fits = math.prod(small) <= cells and (problem.tensor.complete or not long_modes(problem.shape, rank, cells))
+    return cells if fits and workspace_bytes(small, rank, problem.dtype) <= room else 0
 
 
 class Starts:
@@ -80,7 +80,7 @@ class Starts:
         room = _room(problem, problem.rank) if dense and alike and problem.can_degenerate else 0
         if not (room and tensor.squared_norm):
             return initial_state(problem, "auto", rng)
-        if tensor.complete and problem.is_squared_error and (state := _easy_fit(problem, rng)):
+        if tensor.complete and problem.is_squared_error and (state := _easy_fit(problem, rng, room)):
             return state
         problem.workspace.release()
         stream = own_stream(rng)
@@ -95,7 +95,10 @@ class Starts:
                 race = self._race(problem, core, expired)
                 found = race.run(candidates.in_turn(core.array, problem.rank, stream))
                 solutions = [core.expanded(each.factors) for each in found[:_FINALISTS]]
-        self._core = core
+        if not long_modes(problem.shape, problem.rank, room):
+            self._core = core
+        elif not self._largest_rank:  # a long basis would add to the peak memory of the whole fit
+            self._shared = None
         if solutions and (_is_plain(problem) or expired()):
             return nearest_state(problem, solutions[0])
         if not all(free_modes(problem)):  # what constraints leave of components that cancel is no better than random
@@ -141,13 +144,14 @@ def _restarted(trace: Trace) -> State:
     return State(trace.best.factors, trace.best.objective)
 
 
-def _easy_fit(problem: Problem, rng: np.random.Generator) -> State | None:
+def _easy_fit(problem: Problem, rng: np.random.Generator, room: int) -> State | None:
     """The plain start after a few sweeps, if they show that it is right. It is tried where the race costs more.
 
     In a poor local minimum, two components share one of the data's, or one fits only noise.
     """
     shape, rank, cells = problem.data.shape, problem.rank, math.prod(problem.shape)
-    if _SETUP * rank**3 < _PROBE_SWEEPS * sweep_cost(cells, shape, rank) or min(shape) < rank:
+    cheap = _SETUP * rank**3 < _PROBE_SWEEPS * sweep_cost(cells, shape, rank) and not long_modes(shape, rank, room)
+    if cheap or min(shape) < rank:
         return None
     noise_share = sum(map(math.sqrt, shape)) ** 2 / cells  # of white noise, that one component can fit
 
