@@ -30,6 +30,13 @@ def test_the_algebraic_solution_of_exact_data_is_exact(shape):
     assert true_error(tensor, (np.ones(4), core.expanded(candidates.algebraic(core.array, 4, rng)))) < 1e-9
 
 
+def test_many_slices_do_not_swamp_the_algebraic_solution_with_noise():
+    tensor, rng = planted((8,) * 5, 5, noise=0.01, signed=True), np.random.default_rng(1)
+    core = compress(Dense(tensor, tensor.dtype), 5, rng, 10**6)
+    models = [(np.ones(5), core.expanded(candidates.algebraic(core.array, 5, rng))) for _ in range(21)]
+    assert np.median([true_error(tensor, model) for model in models]) < 0.02
+
+
 def test_a_filled_tensor_has_the_model_in_its_gaps():
     rng = np.random.default_rng(0)
     gaps, factors = rng.random(NOISY.shape) < 0.3, [rng.random((length, 2)) for length in NOISY.shape]

@@ -41,6 +41,9 @@ def algebraic(core: np.ndarray, rank: int, rng: np.random.Generator) -> list[np.
     first, second, *others = sorted(range(core.ndim), key=lambda mode: -weakest[mode])
     turned = core.transpose(second, first, *others)[:rank]
     slices = turned.reshape(*turned.shape[:2], -1)[:, :rank]
+    if len(others) > 1:  # many slices, of which only `rank` mixtures hold more than noise
+        rows = slices.reshape(rank * rank, -1)
+        slices = slices @ np.linalg.qr(rows.conj().T @ (rows @ rng.standard_normal((rows.shape[1], rank))))[0]
     one, other = (slices @ rng.standard_normal((slices.shape[2], 2))).T
     values, vectors = np.linalg.eig(np.linalg.solve(one, other).T)
     factors = {second: np.zeros((core.shape[second], rank), core.dtype)}
