@@ -39,7 +39,7 @@ class Fixed(Constraint):
     role, stacks_with, moves = "fixed", frozenset({"sign", "box"}), False
 
     def _check(self) -> None:
-        given = checks.real_array(self.values, "Fixed's values")
+        given = checks.real_array(fetched(self.values), "Fixed's values")
         values = np.array(given[:, None] if given.ndim == 1 else given, checks.working_dtype(given), order="C")
         checks.dimensions(values.shape, "Fixed's values", 2)
         if not np.isfinite(values).all():

@@ -1,7 +1,6 @@
 """The CP decomposition, composed from `fastcpd.solvers`."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -10,16 +9,18 @@ import numpy as np
 from fastcpd import solvers
 from fastcpd.checks import doubled
 from fastcpd.constraints import Constraints
-from fastcpd.fitting.multistart import Limits, Method, Options, Progress
+from fastcpd.fitting.cp_solver import Solver
+from fastcpd.fitting.multistart import Method, Options, Progress
 from fastcpd.fitting.results import CPResult, Setting
 from fastcpd.fitting.warnings import refuse_unobserved, warn_if_degenerate, warn_if_unfinished, warn_if_unobserved
 from fastcpd.losses import NAMED, Loss
 from fastcpd.models import CPModel
 from fastcpd.runtime.blas import serial_blas
-from fastcpd.runtime.clock import Stopwatch, stopwatch
+from fastcpd.runtime.clock import stopwatch
 from fastcpd.solvers.cp import precision
 from fastcpd.solvers.cp.normalize import evaluate_model, unit_weight_factors
-from fastcpd.solvers.starts.default import Starts
+from fastcpd.solvers.prior.learning import Learned
+from fastcpd.solvers.prior.update import Prior, of_model
 
 
 def _multipliers(problem: solvers.Problem, model: CPModel) -> np.ndarray | None:
@@ -35,56 +36,34 @@ def _to_model(problem: solvers.Problem, state: solvers.State) -> CPModel:
     return solvers.to_model(problem, precision.as_precise_as(problem, state))
 
 
-class _Solver:
-    """Runs the starts of one call. `init` may also be a `Starts` that several calls share, in place of "auto"."""
+def _with_levels(problem: solvers.Problem, state: solvers.State) -> solvers.State:
+    """The state with each empty slice at the mean of the others, and with the overall level in the offsets of mode 0.
 
-    def __init__(self, problem: solvers.Problem, init: Any, options: Options, clock: Stopwatch) -> None:
-        self._options, self._expired = options, lambda: clock.working >= options.seconds
-        adaptive = bool(options.tol and options.max_iter)  # else the caller wants plain sweeps from a plain start
-        self._init = "auto" if isinstance(init, Starts) else init
-        automatic = adaptive and isinstance(self._init, str) and self._init == "auto"
-        self._starts = (init if isinstance(init, Starts) else Starts()) if automatic else None
-        self._refines = adaptive and precision.can_refine(problem)
-        if self._refines and precision.is_small(problem):
-            problem, self._refines = precision.in_float64(problem), False
-        self._problem = problem
+    Constraints that relate the rows decide an empty slice themselves, and a nonnegative model has no level to move.
+    """
+    factors, order = [factor.copy() for factor in state.factors], len(problem.stacks)
+    levels, shifts = np.zeros(order), np.zeros((len(factors), problem.rank))
+    for mode, (stack, unseen) in enumerate(zip(problem.stacks, problem.tensor.unseen, strict=False)):
+        means = np.delete(factors[mode], unseen, axis=0).mean(axis=0, dtype=np.float64)
+        levels[mode] = means[mode - order] * (not problem.loss.nonnegative)
+        if all(constraint.row_wise for constraint in stack):
+            factors[mode][unseen] = means
+    np.fill_diagonal(shifts[:order, -order:], np.eye(order)[0] * levels.sum() - levels)
+    for factor, shift in zip(factors, shifts, strict=True):
+        factor += shift
+    if learned := state.momentum if isinstance(state.momentum, Learned) else None:
+        learned = learned._replace(prior=learned.prior._replace(means=learned.prior.means + shifts))
+    return solvers.State(factors, momentum=learned)
 
-    @functools.cached_property
-    def _finer(self) -> solvers.Problem:
-        return precision.in_float64(self._problem)
 
-    def _start(self, number: int) -> solvers.State:
-        problem, rng = self._problem, self._options.generator
-        if not self._starts:
-            init = "random" if number else self._init
-            return solvers.initial_state(problem, init, rng, rescale=self._options.max_iter > 0)
-        if number:
-            return self._starts.later(problem, number, rng, self._expired)
-        return self._starts.first(problem, rng, self._expired)
+def _to_model_with_offsets(problem: solvers.Problem, state: solvers.State) -> CPModel:
+    return _to_model(problem, _with_levels(problem, state))
 
-    def _step(self, problem: solvers.Problem) -> solvers.Step:
-        tol, seed = self._options.tol, int(self._options.generator.integers(1 << 62))
-        update = solvers.revive(problem, solvers.block_update(problem), seed=seed)
-        sweep = solvers.leap(problem, update, tol) if tol else solvers.extrapolate(problem, update)
-        return solvers.rebalance(problem, sweep)
 
-    def solve(self, number: int, limits: Limits) -> solvers.Trace:
-        problem, tol = self._problem, self._options.tol
-        stationary = solvers.stationary(problem, tol)
-        ended = precision.needs_digits(problem, tol, stationary) if self._refines else stationary
-        trace = solvers.run(self._step(problem), self._start(number), limits([ended, solvers.diverged(problem, tol)]))
-        return self._refined(trace, limits) if trace.stop_reason == "rounding" else trace
-
-    def _refined(self, trace: solvers.Trace, limits: Limits) -> solvers.Trace:
-        """Go on in float64. The objectives so far are too coarse to judge convergence by, or to compete."""
-        self._problem.workspace.release()
-        finer, tol, coarse = self._finer, self._options.tol, len(trace.objectives)
-        stationary = solvers.stationary(finer, tol)
-        rules = [lambda now: stationary(now._replace(objectives=now.objectives[coarse:])), solvers.diverged(finer, tol)]
-        start = solvers.Trace(precision.as_precise_as(finer, trace.best), trace.objectives)
-        trace = solvers.run(self._step(finer), start, limits(rules))
-        finer.workspace.release()
-        return trace
+def _prior_of(problem: solvers.Problem, state: solvers.State | None, model: CPModel) -> Prior | None:
+    if state is None:
+        return None
+    return of_model(problem, precision.as_precise_as(problem, state).factors, state.momentum.prior, model)
 
 
 def cp(
@@ -95,6 +74,8 @@ def cp(
     observed: Any = None,
     entry_weights: Any = None,
     loss: str | Loss = "gaussian",
+    prior: Literal["auto", "learned"] | None = "auto",
+    offsets: bool = False,
     init: Any = "auto",
     n_starts: int = 1,
     rng: int | np.random.Generator | None = 0,
@@ -123,6 +104,12 @@ def cp(
         What each cell's loss is multiplied by. 0 means missing.
     loss : {"gaussian", "poisson"} or Loss
         "poisson" is Σ model - tensor · log(model), for counts, with nonnegative factors.
+    prior : {"auto", "learned", None}
+        A Gaussian prior on the factors, learned from the data, for least squares without penalties. "auto" has
+        one only where missing cells leave the model poorly determined. "learned" always has one, and gives
+        weight 0 to components that the data do not support. None minimises the bare objective.
+    offsets : bool
+        Whether to add a level for each slice of each mode, as one more component for each mode.
     init : {"auto", "random", "svd"}, CP model or fit
         The first start; any further ones are random. "auto" is the best of several fits to a small
         compressed copy of the data.
@@ -165,18 +152,22 @@ def cp(
     """
     options = Options(n_starts, rng, tol, max_iter, max_time, callback, progress)
     with stopwatch() as clock:
-        problem = solvers.Problem(tensor, rank, constraints, loss=loss, observed=observed, entry_weights=entry_weights)
+        problem = solvers.Problem(
+            tensor, rank, constraints, loss=loss, observed=observed, entry_weights=entry_weights, offsets=offsets
+        )
         refuse_unobserved(problem)
         mask = problem.data.mask()
 
-        solver = _Solver(problem, init, options, clock)
+        solver = Solver(problem, init, prior, options, clock)
+        method = Method(problem, solver.solve, _to_model_with_offsets if offsets else _to_model, evaluate_model)
         # Groups of columns call BLAS between kernels. The guard would cost other small fits more than it saves.
         with serial_blas if any(problem.constraints.groups) else contextlib.nullcontext():
-            found = options.run(Method(problem, solver.solve, _to_model, evaluate_model), clock)
+            found, state = options.run(method, clock)
 
     loss = problem.loss.name if problem.loss == NAMED.get(problem.loss.name) else problem.loss
-    setting = Setting(loss, problem.stacks, mask, problem.data.labels, _multipliers(problem, found["model"]))
-    fit = CPResult(**found, setting=setting)
+    state = _with_levels(problem, state) if state and offsets else state
+    shrinkage = _multipliers(problem, found["model"]), _prior_of(problem, state, found["model"])
+    fit = CPResult(**found, setting=Setting(loss, problem.stacks, mask, problem.data.labels, *shrinkage))
     warn_if_unobserved(problem, problem.modes(None))
     if not warn_if_degenerate(fit, problem):  # more sweeps would only make that worse
         warn_if_unfinished(fit, options.tol)

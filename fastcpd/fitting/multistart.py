@@ -14,6 +14,7 @@ from fastcpd.fitting.results import Start
 from fastcpd.models import is_identity
 from fastcpd.runtime.clock import Stopwatch
 from fastcpd.solvers.objective import Objective
+from fastcpd.solvers.prior.learning import Learned
 
 _START_BYTES = 1000  # of Python objects around each start's arrays
 
@@ -61,16 +62,19 @@ class Progress:
 
 
 def _outcome(method: Method, trace: solvers.Trace) -> tuple[float, Start]:
-    """Report a finished run, after its objective in the problem's units, where it cannot overflow."""
+    """Report a finished run, after what starts are ranked by. That is in the problem's units, so it cannot overflow."""
     model, scale = method.to_model(method.problem, trace.best), method.problem.tensor.scale
     objective, rel_error = method.evaluate_model(method.problem, model)
     # Sweeps were scored with more rounding, so the last best gets its true value.
-    history = np.minimum.accumulate(np.array(trace.objectives))
-    history = np.where(history == trace.best.objective, objective, np.maximum(history, objective))
+    if isinstance(trace.best.momentum, Learned):
+        standing, history = trace.best.momentum.cost, np.array([*trace.objectives[:-1], objective])
+    else:
+        standing, history = objective, np.minimum.accumulate(np.array(trace.objectives))
+        history = np.where(history == trace.best.objective, objective, np.maximum(history, objective))
     with np.errstate(over="ignore", under="ignore"):
         history = history / scale / scale
     history.setflags(write=False)
-    return objective, Start(model, rel_error, objective / scale / scale, len(history), str(trace.stop_reason), history)
+    return standing, Start(model, rel_error, objective / scale / scale, len(history), str(trace.stop_reason), history)
 
 
 class Options:
@@ -87,8 +91,8 @@ class Options:
             checks.function(callback, "callback")
         self.callback, self.progress = callback, progress
 
-    def run(self, method: Method, clock: Stopwatch) -> dict[str, Any]:
-        """The fields of the start with the lowest objective, and `starts`."""
+    def run(self, method: Method, clock: Stopwatch) -> tuple[dict[str, Any], solvers.State | None]:
+        """The fields of the best start, with `starts`; and its state, if it has learned a prior."""
         problem, reported = method.problem, 0
 
         def called_back(trace: solvers.Trace) -> str | None:
@@ -105,17 +109,19 @@ class Options:
         def limits(own: list[solvers.Rule]) -> list[solvers.Rule]:
             return [*drawing(number), called_back, *own, timed_out, solvers.after_sweeps(self.max_iter)]
 
-        outcomes = []
+        outcomes: list[tuple[float, Start]] = []
+        best, learned = 0, None
         with progress_bar(self.progress, problem, self.max_iter, self.n_starts, clock) as drawing:
             for number in range(self.n_starts):
                 reported = 0
                 trace = method.solve(number, limits)
                 outcomes.append(_outcome(method, trace))
+                if not number or outcomes[-1][0] < outcomes[best][0]:
+                    best, learned = number, trace.best if isinstance(trace.best.momentum, Learned) else None
                 if trace.stop_reason == "callback" or clock.working >= self.seconds:
                     break
                 if not number and self.seconds == math.inf and not self.callback:  # so all will run, and be kept
                     first, factors = outcomes[0][1].model
                     size = first.nbytes + sum(each.nbytes for each in factors if not is_identity(each))
                     checks.fits_in_memory(self.n_starts * (size + _START_BYTES), f"keeping {self.n_starts:,} starts")
-        best = min(outcomes, key=lambda outcome: outcome[0])[1]
-        return vars(best) | {"starts": tuple(start for _, start in outcomes)}
+        return vars(outcomes[best][1]) | {"starts": tuple(start for _, start in outcomes)}, learned

@@ -20,6 +20,7 @@ from fastcpd.models import CPModel
 from fastcpd.solvers.cp.feasible import within
 from fastcpd.solvers.cp.normalize import scaled
 from fastcpd.solvers.cp.problem import with_loss
+from fastcpd.solvers.prior.update import Prior, held_update, scales_between
 from fastcpd.tensors.coo import from_sorted
 from fastcpd.tensors.labels import absent
 
@@ -121,9 +122,22 @@ def _start(problem: solvers.Problem, model: CPModel, mode: int) -> solvers.State
     return solvers.State(factors)
 
 
-def _settled(problem: solvers.Problem, state: solvers.State, mode: int) -> solvers.State:
+def _update(
+    problem: solvers.Problem, start: solvers.State, fit: CPResult, alignment: Alignment, mode: int
+) -> solvers.BlockStep:
+    """The block update, under the fit's prior if it has one."""
+    if (prior := fit.setting.prior) is None:
+        return solvers.block_update(problem)
+    old, new = alignment.factors(fit.model.factors), list(start.factors)
+    old[mode] = new[mode] = np.ones((1, problem.rank))  # scores keep the fit's scale
+    scales, variances, modes = scales_between(old, new), alignment.factors(prior.variances), list(alignment.modes)
+    variances[mode] = np.zeros((problem.shape[mode], problem.rank))
+    return held_update(problem, Prior(prior.means[modes], prior.ridges[modes], variances).rescaled(scales))
+
+
+def _settled(problem: solvers.Problem, update: solvers.BlockStep, state: solvers.State, mode: int) -> solvers.State:
     """Repeat the block update until every row stands still. The objective could tell only half the digits."""
-    update, last = solvers.block_update(problem), np.inf
+    last = np.inf
     for _ in range(_MOST_UPDATES):
         old, state = state.factors[mode], update(state, mode)
         sizes = np.maximum(np.abs(old), np.abs(state.factors[mode])).max(axis=1)
@@ -139,7 +153,7 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
     """Fit new rows of one factor, with the weights and the other factors held.
 
     The fit's loss is used, and those of the mode's constraints that act on each row alone:
-    bounds, `L1`, `Ridge` and `Simplex(axis=1)`. Under penalties, scores are shrunk as the fit's own were.
+    bounds, `L1`, `Ridge` and `Simplex(axis=1)`. Under penalties or a prior, scores are shrunk as the fit's own were.
     Cells that the fit was told to ignore in every sample are ignored, and weights that all samples share are used.
 
     Parameters
@@ -173,7 +187,7 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
         wanted = ", ".join("n" if other == mode else str(length) for other, length in enumerate(shape))
         raise ValueError(f"new has shape {data.shape}, but the fit needs ({wanted}) for n samples in mode {mode}")
     check_complex(data, model.factors, "new", "the fit")
-    mask, penalised = alignment.mask(fit.setting.mask), fit.setting.multipliers is not None
+    mask, penalised = alignment.mask(fit.setting.mask), fit.setting.multipliers is not None or bool(fit.setting.prior)
     data = data.under(_shared_mask(mask, data, mode, entry_weights is None, penalised))
 
     stack, shrinkage = [each for each in fit.setting.constraints[own_mode] if each.row_wise], _shrinkage(fit, own_mode)
@@ -188,7 +202,8 @@ def project(fit: CPResult, new: Any, mode: Any = 0, *, observed: Any = None, ent
         problem = problem.replace(
             constraints=Assignment(stacks, data.shape, problem.rank, problem.dtype, may_defer=False)
         )
-    factors = problem.workspace.factors(_settled(problem, _start(problem, model, mode), mode))
+    start = _start(problem, model, mode)
+    factors = problem.workspace.factors(_settled(problem, _update(problem, start, fit, alignment, mode), start, mode))
     warn_if_unobserved(problem, [mode])
     residuals = problem.tensor.unweighted.slice_residuals(factors, mode)
     squares = problem.tensor.unweighted.slice_residuals([np.zeros_like(factor[:, :1]) for factor in factors], mode)

@@ -13,6 +13,7 @@ from fastcpd.data.mask import Mask
 from fastcpd.data.observations import Observations
 from fastcpd.losses import NAMED, Loss, as_loss
 from fastcpd.models import CPModel, TuckerModel
+from fastcpd.solvers.prior.update import Prior
 from fastcpd.tensors.labels import Labels, unnamed
 
 
@@ -67,6 +68,8 @@ class Setting:
     labels : dict or None
     multipliers : ndarray or None
         Under penalties, how fast the loss would fall as each component grew: -∂loss/∂log(size).
+    prior : Prior or None
+        What the fit learned of its factors, if it had a prior.
     """
 
     loss: Any
@@ -74,6 +77,7 @@ class Setting:
     mask: Mask = field(repr=False)
     labels: Labels | None = field(repr=False)
     multipliers: np.ndarray | None = field(default=None, repr=False)
+    prior: Prior | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -73,7 +73,7 @@ def tucker(
             start = initial_tucker(problem, "random" if number else init, rng=options.generator)
             return solvers.run(tucker_step(problem), start, limits([solvers.converged(problem, options.tol)]))
 
-        found = options.run(Method(problem, solve, to_tucker, evaluate_tucker), clock)
+        found, _ = options.run(Method(problem, solve, to_tucker, evaluate_tucker), clock)
     data = problem.data
     fit = TuckerResult(**found, setting=Setting("gaussian", ((),) * len(problem.shape), data.mask(), data.labels))
     warn_if_unobserved(problem, range(len(problem.shape)))

@@ -18,6 +18,7 @@ from fastcpd.io.paths import DamageError, checked_path, opened, replacing
 from fastcpd.io.records import decoded, encoded
 from fastcpd.losses import NAMED
 from fastcpd.models import CPModel, TuckerModel, as_model, identity, is_identity
+from fastcpd.solvers.prior.update import Prior
 from fastcpd.tensors.coo import COO
 from fastcpd.tensors.labels import Labels
 
@@ -66,6 +67,7 @@ def _setting_record(setting: Setting, arrays: Arrays) -> Record:
         **_mask_record(setting.mask),
         "labels": setting.labels and [list(item) for item in setting.labels.items()],
         "multipliers": setting.multipliers,
+        **({"prior": list(setting.prior)} if setting.prior else {}),
     }
     return {name: encoded(part, arrays) for name, part in parts.items()}
 
@@ -201,8 +203,17 @@ def _multipliers_of(model: Any, stacks: Stacks) -> np.ndarray | None:
     return rates.max(axis=0) if rates.any() else None
 
 
+def _checked_prior(parts: Any, model: Any) -> Prior:
+    means, ridges, variances = _typed(parts, "prior", list)
+    arrays = [checks.real_array(each, "its prior", 2) for each in (means, ridges, *_typed(variances, "prior", list))]
+    shapes = [(len(model.factors), len(model[0]))] * 2 + [factor.shape for factor in model.factors]
+    if [each.shape for each in arrays] != shapes or not all((each >= 0).all() for each in arrays[1:]):
+        raise ValueError("its prior does not suit its model")
+    return Prior(arrays[0], arrays[1], arrays[2:])
+
+
 def _read_setting(record: Record, model: Any, arrays: Archive) -> Setting:
-    names = "loss", "constraints", "stored", "hidden", "weights", "cell_weights", "labels", "multipliers"
+    names = "loss", "constraints", "stored", "hidden", "weights", "cell_weights", "labels", "multipliers", "prior"
     parts = {name: decoded(record[name], arrays) for name in names if name in record}
     shape = tuple(map(len, model.factors))
     if "." not in _typed(parts["loss"], "loss", str):  # one of the user's own is saved as its module and class
@@ -213,8 +224,9 @@ def _read_setting(record: Record, model: Any, arrays: Archive) -> Setting:
     multipliers = parts["multipliers"] if "multipliers" in parts else _multipliers_of(model, stacks)
     if multipliers is not None:
         multipliers = checks.weight_vector(multipliers, len(model[0]), "its multipliers").astype(np.float64)
+    prior = _checked_prior(parts["prior"], model) if "prior" in parts else None
     labels = None if parts["labels"] is None else _checked_labels(parts["labels"], shape)
-    return Setting(parts["loss"], stacks, _read_mask(parts, shape), labels, multipliers)
+    return Setting(parts["loss"], stacks, _read_mask(parts, shape), labels, multipliers, prior)
 
 
 def _read_fit(header: Record, arrays: Archive) -> Any:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -128,6 +129,33 @@ class LeastSquaresFit(DataFit):
         else:
             new, value = self._damped(self._row_grams(factors, mode), damping, factors, mode, solver, mttkrp)
         return new, self.accuracy.magnitude + value
+
+    def regularised(
+        self, factors: Factors, mode: int, solver: BlockSolver, diagonal: np.ndarray, pull: np.ndarray
+    ) -> tuple[np.ndarray, float, float]:
+        """`update`, with a new `diagonal` for each row's Gram matrix, and with `pull` added to each row of the MTTKRP.
+
+        After the factor and the loss, it returns what the new diagonals add to the block's objective.
+        """
+        old, mttkrp = factors[mode], self.plan.mttkrp(factors, mode)
+        targets, pieces, value = (mttkrp + pull).astype(mttkrp.dtype, copy=False), [], 0.0
+        added, batches = np.empty(old.shape), self._row_grams and self._row_grams(factors, mode)
+        at: Any = places(self.rank).diagonal()
+        for rows, grams in solver.batches(batches, len(old)) if batches else ():
+            added[rows] = diagonal[rows] - grams[:, at].real
+            grams[:, at] = diagonal[rows]
+            new, part = solver.solve(grams, targets[rows], old[rows])
+            pieces.append(new)
+            value += part
+        if not batches:
+            gram = self.grams.product(factors, mode).copy()
+            added[:] = diagonal[0] - gram.diagonal().real
+            np.fill_diagonal(gram, diagonal[0])
+            new, value = solver.solve(gram, targets, old)
+            pieces.append(new)
+        new = joined(pieces)
+        excess = float(np.einsum("ir,ir->", added, np.square(np.abs(new))))
+        return new, self.accuracy.magnitude + value - excess + 2 * float((new.sum(axis=0) @ pull).real), excess
 
     def _damped(
         self, ranges: Ranges, damping: np.ndarray, factors: Factors, mode: int, solver: BlockSolver, mttkrp: np.ndarray

@@ -277,6 +277,8 @@ def as_coo(value: Any, name: str = "tensor", any_fill: bool = False) -> COO | No
     if hasattr(value, "subs") and hasattr(value, "vals"):
         return COO(np.reshape(value.subs, (-1, len(value.shape))), np.ravel(value.vals), value.shape)
     if is_sparse(value) and value.is_cpu:
+        if value.dense_dim():
+            raise TypeError(f"{name} has dense dimensions; pass {name}.to_dense().to_sparse()")
         entries = value.detach().to_sparse_coo().coalesce()
         return COO(entries.indices().T, entries.values(), entries.shape)
     if not hasattr(value, "asformat"):

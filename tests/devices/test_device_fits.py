@@ -228,3 +228,9 @@ def test_pytorch_tensors_may_record_gradients_be_narrow_or_be_lazily_conjugated(
 def test_too_little_memory_gets_a_clear_error(name):
     with opened(name) as library, pytest.raises(MemoryError, match="has too little free memory"):
         fc.outer([library.put(np.ones(10_000))] * 3)
+
+
+def test_fixed_values_may_lie_on_the_device(strict):
+    x, (_, factors) = planted((9, 10, 7))
+    fit = fc.cp(strict.put(x), 3, constraints={1: fc.Fixed(strict.put(factors[1]))})
+    np.testing.assert_array_equal(fit.model.factors[1], factors[1])

@@ -319,6 +319,11 @@ covers(
     lambda s: {"tensor": s.tensor, "rank": s.rank, "observed": s.mask, "entry_weights": 1.5 * s.mask, "init": s.model},
     _briefly(fc.cp),
 )(_check_cp)
+covers(
+    "cp, with a prior",
+    lambda s: {"tensor": s.tensor, "rank": s.rank, "prior": "learned", "offsets": False},
+    functools.partial(fc.cp, max_iter=3),
+)(lambda fit, tensor, rank, offsets, **_: _check_cp(fit, tensor, rank + int(offsets) * len(fit.shape)))
 covers("cp, of counts", lambda s: {"tensor": s.tensor, "rank": s.rank}, _briefly(fc.cp, loss="poisson"))(_check_cp)
 
 

@@ -110,9 +110,9 @@ def _leaves_noise(
     if larger is None and fit.converged:  # free of constraints, which may not allow that rank
         weights, factors = fit.model
         columns = [unit_columns(rng.standard_normal((len(factor), 1)))[0] for factor in factors]
-        start = (
-            np.append(weights, 1e-3 * np.abs(weights).max()),
-            list(map(np.hstack, zip(factors, columns, strict=True))),
+        start = (  # before any offsets
+            np.insert(weights, rank, 1e-3 * np.abs(weights).max()),
+            [np.insert(factor, [rank], column, axis=1) for factor, column in zip(factors, columns, strict=True)],
         )
         larger = fitter(data, rank + 1, constraints=None, init=start, tol=1e-7, max_iter=100)
         if larger.stop_reason in ("max_time", "callback"):  # it might have gained more

@@ -58,6 +58,11 @@ def _by_size(sizes: np.ndarray, kinds: list[tuple]) -> np.ndarray:
     return members[np.argsort(places)]
 
 
+def component_order(problem: Problem, factors: Factors) -> np.ndarray:
+    """The component of `factors` that `to_model` puts in each place."""
+    return _by_size(column_norms(factors).prod(axis=0), problem.constraints.kinds)
+
+
 def _stand_in(rows: int, term: np.void) -> np.ndarray:
     """A unit column that meets the constraints of a zero one."""
     count = int(term["amount"]) if term["form"] == TOP_K else rows

@@ -12,6 +12,7 @@ import numpy as np
 from fastcpd import checks
 from fastcpd.constraints import Assignment, Constraints, NonNegative, by_mode
 from fastcpd.constraints.assignment import Stacks, assign
+from fastcpd.constraints.offsets import with_offsets
 from fastcpd.constraints.solvers import projection
 from fastcpd.data.intake import take_in
 from fastcpd.data.observations import Observations
@@ -37,7 +38,9 @@ def check_room(shape: tuple[int, ...], rank: int, dtype: np.dtype, row_grams: bo
     checks.fits_in_memory(factors + grams, f"a fit of rank {rank} to shape {shape}")
 
 
-def _check_complex(loss: Loss, stacks: Stacks) -> None:
+def _check_complex(loss: Loss, stacks: Stacks, offsets: bool) -> None:
+    if offsets:
+        raise TypeError("complex data does not support offsets")
     if not loss.least_squares:
         raise TypeError(f"complex data does not support the loss {loss.name}, only the Gaussian")
     for constraint in itertools.chain(*stacks):
@@ -124,6 +127,7 @@ class Problem(Objective):
     loss : str or Loss
     observed : array_like or "stored", optional
     entry_weights : array_like, optional
+    offsets : bool
     damped : bool
         Whether updates hold back rows with few known cells, which the other factors could send to infinity.
 
@@ -147,24 +151,27 @@ class Problem(Objective):
     tensor: Storage
     loss: Loss
     rank: int
-    stacks: Stacks  # the user's constraints
+    stacks: Stacks  # the user's constraints, and those that make the offsets
     constraints: Assignment  # with those that the loss brings
     damped: bool
     workspace: Workspace = dataclasses.field(compare=False)
 
     def __init__(
         self, tensor: Any, rank: int, constraints: Constraints = None, *, loss: Any = "gaussian", observed: Any = None,
-        entry_weights: Any = None, damped: bool = True,
+        entry_weights: Any = None, offsets: bool = False, damped: bool = True,
     ) -> None:  # fmt: skip
         rank, loss, data = checks.integer(rank, "rank", 1), as_loss(loss), take_in(tensor, observed, entry_weights)
         stacks, dtype = by_mode(constraints, len(data.shape), data.labels), data.dtype
+        checks.choice(offsets, "offsets", (True, False))
         if dtype.kind == "c":
-            _check_complex(loss, stacks)
+            _check_complex(loss, stacks, offsets)
         for mode, stack in enumerate(stacks):
             for constraint in stack:
                 loss.check_constraint(constraint, mode)
                 dtype = dtype if constraint.is_exact_in(dtype) else checks.FLOAT64
         check_room(data.shape, rank, dtype, not loss.least_squares)
+        if offsets:
+            stacks, rank = with_offsets(stacks, rank), rank + len(stacks)
         assignment = assign(with_loss(stacks, loss), data.shape, rank, dtype)
         stored = (data.with_unit_mode() if assignment.has_weights else data).storage(dtype)
         if not stored.complete:

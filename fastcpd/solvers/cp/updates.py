@@ -49,6 +49,12 @@ def _solver(problem: Problem, mode: int) -> BlockSolver:
     return BlockSolver(solve, row_wise, constraints.terms[mode], lambda a: float(constraints.penalties(mode, a).sum()))
 
 
+def block_solvers(problem: Problem) -> list[BlockSolver]:
+    """One for each mode."""
+    with problem.tensor.threading(problem.rank):
+        return [_solver(problem, mode) for mode in range(len(problem.shape))]
+
+
 def _drop_rounding(problem: Problem, factors: Factors, mode: int, new: np.ndarray) -> None:
     """Zero the columns of `new` whose components have shrunk to rounding, where zero is feasible.
 
@@ -74,9 +80,7 @@ def block_update(problem: Problem) -> BlockStep:
     BlockStep
     """
     checks.instance(problem, Problem, "problem")
-    with problem.tensor.threading(problem.rank):
-        solvers = [_solver(problem, mode) for mode in range(len(problem.shape))]
-    workspace, penalised = problem.workspace, problem.constraints.penalised_modes
+    solvers, workspace, penalised = block_solvers(problem), problem.workspace, problem.constraints.penalised_modes
     single = problem.dtype != checks.doubled(problem.dtype)
     may_underflow = single and problem.loss.least_squares and not problem.tensor.complete
 
