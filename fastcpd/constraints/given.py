@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcpd import checks
 from fastcpd.constraints.base import Column, Columns, Constraint, Placed
+from fastcpd.devices.arrays import fetched
 from fastcpd.kernels.update import terms
 from fastcpd.tensors.labels import Axis, axes_of, rows_in_order
 

@@ -33,14 +33,16 @@ def _multipliers(problem: solvers.Problem, model: CPModel) -> np.ndarray | None:
 
 
 def _to_model(problem: solvers.Problem, state: solvers.State) -> CPModel:
-    return solvers.to_model(problem, precision.as_precise_as(problem, state))
+    return solvers.to_model(problem, precision.as_precise_as(problem, _with_levels(problem, state)))
 
 
 def _with_levels(problem: solvers.Problem, state: solvers.State) -> solvers.State:
-    """The state with each empty slice at the mean of the others, and with the overall level in the offsets of mode 0.
+    """With offsets: the state with each empty slice at the mean of the others, and the overall level in mode 0.
 
     Constraints that relate the rows decide an empty slice themselves, and a nonnegative model has no level to move.
     """
+    if not problem.offsets:
+        return state
     factors, order = [factor.copy() for factor in state.factors], len(problem.stacks)
     levels, shifts = np.zeros(order), np.zeros((len(factors), problem.rank))
     for mode, (stack, unseen) in enumerate(zip(problem.stacks, problem.tensor.unseen, strict=False)):
@@ -56,13 +58,10 @@ def _with_levels(problem: solvers.Problem, state: solvers.State) -> solvers.Stat
     return solvers.State(factors, momentum=learned)
 
 
-def _to_model_with_offsets(problem: solvers.Problem, state: solvers.State) -> CPModel:
-    return _to_model(problem, _with_levels(problem, state))
-
-
 def _prior_of(problem: solvers.Problem, state: solvers.State | None, model: CPModel) -> Prior | None:
     if state is None:
         return None
+    state = _with_levels(problem, state)
     return of_model(problem, precision.as_precise_as(problem, state).factors, state.momentum.prior, model)
 
 
@@ -159,13 +158,12 @@ def cp(
         mask = problem.data.mask()
 
         solver = Solver(problem, init, prior, options, clock)
-        method = Method(problem, solver.solve, _to_model_with_offsets if offsets else _to_model, evaluate_model)
+        method = Method(problem, solver.solve, _to_model, evaluate_model)
         # Groups of columns call BLAS between kernels. The guard would cost other small fits more than it saves.
         with serial_blas if any(problem.constraints.groups) else contextlib.nullcontext():
             found, state = options.run(method, clock)
 
     loss = problem.loss.name if problem.loss == NAMED.get(problem.loss.name) else problem.loss
-    state = _with_levels(problem, state) if state and offsets else state
     shrinkage = _multipliers(problem, found["model"]), _prior_of(problem, state, found["model"])
     fit = CPResult(**found, setting=Setting(loss, problem.stacks, mask, problem.data.labels, *shrinkage))
     warn_if_unobserved(problem, problem.modes(None))

@@ -11,6 +11,7 @@ from fastcpd.solvers.prior import determinacy
 from fastcpd.solvers.prior.learning import Learning
 from fastcpd.solvers.prior.start import from_given, from_spare_components
 from fastcpd.solvers.starts.default import Starts
+from fastcpd.solvers.starts.offsets import offsets_first
 
 
 def _may_learn(problem: solvers.Problem, prior: Any, adaptive: bool) -> bool:
@@ -52,6 +53,8 @@ class Solver:
         if not self._starts:
             init = "random" if number else self._init
             return solvers.initial_state(problem, init, rng, rescale=self._options.max_iter > 0)
+        if problem.offsets:
+            return offsets_first(problem, rng, self._expired)
         if number:
             return self._starts.later(problem, number, rng, self._expired)
         return self._starts.first(problem, rng, self._expired)

@@ -228,7 +228,7 @@ class Storage(abc.ABC):
     @functools.cached_property
     def coverage(self) -> list[np.ndarray]:
         """For each mode, the sum of the weights in each slice."""
-        ones = [np.ones((length, 1), self.dtype) for length in self.shape]
+        ones = [np.ones((length, 1), np.finfo(self.dtype).dtype) for length in self.shape]
         return [self.exposure(ones, mode)[:, 0] for mode in range(len(ones))]
 
     @functools.cached_property

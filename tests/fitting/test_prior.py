@@ -178,3 +178,11 @@ def test_offsets_predict_an_empty_slice_from_the_others():
 def test_bad_options(options, words):
     with pytest.raises(ValueError, match=words):
         fc.cp(np.ones((3, 4)), 1, **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_components_leave_the_levels_to_the_offsets(seed):
+    rng, shape = np.random.default_rng(seed), (20, 15, 10)
+    x = 50 + fc.to_tensor((None, [rng.random((n, 3)) for n in shape]))
+    x += sum(np.ix_(*(rng.standard_normal(n) for n in shape)))
+    assert fc.cp(x, 3, offsets=True).rel_error < 1e-10

@@ -153,6 +153,7 @@ class Problem(Objective):
     rank: int
     stacks: Stacks  # the user's constraints, and those that make the offsets
     constraints: Assignment  # with those that the loss brings
+    offsets: bool
     damped: bool
     workspace: Workspace = dataclasses.field(compare=False)
 
@@ -177,7 +178,8 @@ class Problem(Objective):
         if not stored.complete:
             check_room(data.shape, rank, dtype, True)
         stored = in_safe_units(stored, loss.least_squares and assignment.ignores_units)
-        self._set(data=data, tensor=stored, loss=loss, rank=rank, stacks=stacks, constraints=assignment, damped=damped)
+        options = {"loss": loss, "rank": rank, "offsets": offsets, "damped": damped}
+        self._set(data=data, tensor=stored, stacks=stacks, constraints=assignment, **options)
 
     def _set(self, data_fit: DataFit | None = None, **fields: Any) -> None:
         tensor, constraints = fields["tensor"], fields["constraints"]

@@ -56,18 +56,19 @@ def hiding(problem: Problem, squares: Factors, mode: int, known: np.ndarray) -> 
 
 def hiding_limits(problem: Problem, factors: Factors) -> np.ndarray:
     """For each component of a sound start, the `hiding` from which it is held back."""
-    if known_share(problem) < _SPARSE:
+    if not _SPARSE <= known_share(problem) < 1:
         return np.full(problem.rank, float(_HIDING))
     squares = [np.square(np.abs(factor)) for factor in factors]
     return np.minimum(_DRIFT * hiding(problem, squares, 0, problem.tensor.unweighted.exposure(squares, 0)), _HIDING)
 
 
 def _hides(problem: Problem, state: State) -> bool:
-    """Whether some component hides in the missing cells, and is larger there than a fit of the noise would be."""
+    """Whether some component lies mostly in the missing cells, and is larger there than a fit of the noise would be."""
     squares = [np.square(np.abs(factor)) for factor in state.factors]
     known = problem.tensor.unweighted.exposure(squares, 0)
     noise = state.objective / problem.tensor.typical_weight / known_cells(problem)
-    large = _energies(squares, 0, known)[1] > sum(problem.shape) * noise
+    seen, unseen = _energies(squares, 0, known)
+    large = unseen > np.maximum(seen, sum(problem.shape) * noise)
     return bool((large & (hiding(problem, squares, 0, known) > _HIDING)).any())
 
 

@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcpd.solvers.cp.normalize import column_norms, reciprocal
+from fastcpd.solvers.cp.normalize import reciprocal
 from fastcpd.solvers.cp.problem import Problem
 from fastcpd.solvers.cp.updates import block_solvers
 from fastcpd.solvers.driver import Trace
 from fastcpd.solvers.prior.determinacy import hiding_limits, is_exact, known_cells
-from fastcpd.solvers.prior.start import centred_rows, least_useful
+from fastcpd.solvers.prior.start import centred_rows, least_useful, unsupported, zeroed
 from fastcpd.solvers.prior.update import Prior, free_columns, solve_block, squares
-from fastcpd.solvers.state import State, seal
+from fastcpd.solvers.state import State
 from fastcpd.solvers.sweeps import extrapolate
 
 _NARROWEST = 1e-8  # of a column's squared mean: the least variance of its prior
 _FASTEST = 4  # the most that a column's variance falls by in one update, since a component that dies never returns
-_UNSUPPORTED = 1e-4  # of one cell's noise: a component whose whole squared norm is less is dropped
 _WINDOW = 4  # sweeps over which the cost must be level
 _LARGEST_EXPONENT = 200  # keeps the cost finite where there are far more parameters than cells
 
@@ -54,7 +53,8 @@ class _Posterior:
             means[:] = entries.mean(axis=0)
         scatter, uncertainty = squares(entries - means).sum(axis=0), variances.sum(axis=0)
         determined = len(entries) - uncertainty * reciprocal(spreads)
-        spreads[:] = np.maximum(np.maximum(scatter * reciprocal(determined), spreads / _FASTEST), _NARROWEST * means**2)
+        least = np.maximum(spreads / _FASTEST, _NARROWEST * means**2)
+        spreads[:] = self.free[mode] * np.maximum(scatter * reciprocal(determined), least)
         with np.errstate(all="ignore"):
             divergences = len(entries) * np.log((scatter + uncertainty) / len(entries)) - np.log(variances).sum(axis=0)
         self._divergences[mode] = np.where(np.isfinite(divergences), divergences, 0)
@@ -77,18 +77,15 @@ class _Posterior:
         return self.free & self._problem.constraints.conic
 
     def _drop(self, components: np.ndarray) -> None:
-        zeroed = self.droppable & components
-        self.free[:, components] = False
-        self._divergences[:, components] = self.prior.means[zeroed] = 0
+        columns = self.droppable & components
+        self.state, self.free[:, components] = zeroed(self.state, columns), False
+        self._divergences[:, components] = self._spreads[:, components] = self.prior.means[columns] = 0
         for variances in self.prior.variances:
             variances[:, components] = 0
-        factors = [seal(factor * ~zero) for factor, zero in zip(self.state.factors, zeroed, strict=True)]
-        self.state = State(factors, self.state.objective, self.state.n_iter)
 
     def _drop_unsupported(self) -> None:
-        sizes = np.square(column_norms(self.state.factors)).prod(axis=0) * self._problem.tensor.mean_weight
-        if (unsupported := self.droppable.any(axis=0) & (sizes < _UNSUPPORTED * self._noise)).any():
-            self._drop(unsupported)
+        if (dead := self.droppable.any(axis=0) & unsupported(self._problem, self.state.factors, self._noise)).any():
+            self._drop(dead)
 
     def sweep(self) -> None:
         self.state = extrapolate(self._problem, self._update)(self.state)

@@ -14,6 +14,7 @@ from fastcpd.constraints.assignment import assign
 from fastcpd.solvers.cp.init import initial_state
 from fastcpd.solvers.cp.normalize import column_norms, reciprocal, scaled
 from fastcpd.solvers.cp.problem import Problem
+from fastcpd.solvers.cp.reseed import revive
 from fastcpd.solvers.cp.updates import block_solvers
 from fastcpd.solvers.prior.determinacy import is_exact, known_cells
 from fastcpd.solvers.prior.update import Prior, free_columns, solve_block, squares
@@ -27,6 +28,7 @@ _FIRST_NOISE, _DECAY = 0.3, 0.7  # the noise starts as this share of the mean sq
 _LEVEL = 0.01  # a stage ends when the noise falls by less than this share
 _FIRST_SWEEPS, _LATER_SWEEPS, _MOST_SWEEPS = 10, 4, 60  # the least in the first stage and in others, and the most
 _LONG = 10  # rows from which a column's mean is learned
+_UNSUPPORTED = 1e-4  # of one cell's noise: a component whose whole squared norm is less counts as zero
 _DEPENDENT = 1e-10  # added to a matrix of cosines, so that it can be inverted
 
 
@@ -34,6 +36,17 @@ def centred_rows(problem: Problem) -> list[np.ndarray | None]:
     """For each mode, the rows to learn the columns' means from, or None if those stay 0."""
     seen = [np.flatnonzero(weights > 0) for weights in problem.tensor.coverage]
     return [rows if len(rows) >= _LONG and problem.dtype.kind != "c" else None for rows in seen]
+
+
+def unsupported(problem: Problem, factors: Factors, noise: float) -> np.ndarray:
+    """Which components have shrunk to nothing beside the noise."""
+    return np.square(column_norms(factors)).prod(axis=0) * problem.tensor.mean_weight < _UNSUPPORTED * noise
+
+
+def zeroed(state: State, columns: np.ndarray) -> State:
+    """The state with the marked columns of each factor at zero."""
+    factors = [seal(factor * ~marked) for factor, marked in zip(state.factors, columns, strict=True)]
+    return State(factors, state.objective, state.n_iter)
 
 
 def least_useful(problem: Problem, factors: Factors, among: np.ndarray) -> int:
@@ -63,7 +76,7 @@ class _Ridged:
         balanced = np.where(movable, own, 1).prod(axis=0) ** root
         scales = np.where(movable & (balanced > 0), np.sqrt(balanced * reciprocal(own)), 1)
         self.state = State([seal(scaled(*each, problem.dtype)) for each in zip(factors, scales, strict=True)])
-        self._sweep = extrapolate(problem, self._update)
+        self._sweep = extrapolate(problem, revive(problem, self._update))
 
     def _update(self, state: State, mode: int) -> State:
         problem, (means, ridges, _) = self._problem, self._prior
@@ -81,6 +94,8 @@ class _Ridged:
             self._prior.ridges[:] = self.noise * self._precisions
             self.state, before = self._sweep(self.state), self.noise
             self.noise = max(self.loss / self._cells, _DECAY * before)
+            if (dead := unsupported(self._problem, self.state.factors, self.noise)).any():  # `revive` tries them again
+                self.state = zeroed(self.state, dead & self._free & self._problem.constraints.conic)
             level = count >= least and self.noise > (1 - _LEVEL) * before
             if level or is_exact(self._problem, self.loss) or expired():
                 break
