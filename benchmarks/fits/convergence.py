@@ -58,12 +58,14 @@ def _complex_normal(rng, shape):
 
 
 def _complex_signal(label):
-    """Random factors; or sources 6 degrees apart, as a rectangular array of sensors sees them. Both have 10% noise."""
+    """Random or collinear factors, or sources so many degrees apart as an array of sensors sees them, with 10% noise."""
     name, rank, kind = label.split()
     rng, shape, rank = np.random.default_rng(77), shape_of(name), 2 if TINY else int(rank[1:])
     factors = [_complex_normal(rng, (length, rank)) for length in shape]
-    if kind == "sensors":
-        sines = np.sin(np.radians(6 * np.arange(rank)))
+    if kind == "collinear":
+        factors = [np.sqrt(0.1) * factor + np.sqrt(0.9) * _complex_normal(rng, (len(factor), 1)) for factor in factors]
+    elif kind != "random":
+        sines = np.sin(np.radians(int(kind.removesuffix("deg")) * np.arange(rank)))
         factors[1:] = [np.exp(1j * np.pi * np.outer(range(length), rng.permutation(sines))) for length in shape[1:]]
     signal = tensorly.cp_to_tensor((None, factors))
     return signal + 0.1 * signal.std() * np.sqrt(0.5) * _complex_normal(rng, shape), rank
@@ -73,8 +75,8 @@ class ComplexConvergence(Suite):
     """Beside TensorLy, with and without line search. pyttb and GenTen take no complex data."""
 
     cases = (
-        "200x8x8 r4 sensors", "2000x16x16 r8 sensors", "500x10x10x10 r6 sensors", "100x100x100 r10 random",
-        "40x40x40x40 r8 random",
+        "200x8x8 r4 6deg", "2000x16x16 r8 6deg", "500x10x10x10 r6 6deg", "200x8x8 r4 2deg", "2000x16x16 r8 2deg",
+        "100x100x100 r8 collinear", "100x100x100 r10 random", "40x40x40x40 r8 random",
     )  # fmt: skip
     track_speedup = figure("speedup")
 

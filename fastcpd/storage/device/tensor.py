@@ -1,5 +1,6 @@
 """A dense tensor of any array library, as storage."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from fastcpd.checks import FLOAT64, doubled
 from fastcpd.devices.arrays import Array, Device, DeviceArray
 from fastcpd.devices.settings import compiled
 from fastcpd.output import inverse
+from fastcpd.runtime.threads import serial_kernels
 from fastcpd.storage.base import Factors, Origin, Storage
 from fastcpd.storage.dense import Bases, cheapest_order
 from fastcpd.storage.device import products
@@ -89,6 +91,10 @@ class DeviceTensor(Storage):
         """The cells that a partial product and its panel may have."""
         share = _SMALL_PARTIAL_SHARE if self.whole is None else _PARTIAL_SHARE
         return int(max(_LEAST_BYTES, share * self.layout.nbytes)) // self.dtype.itemsize
+
+    def threading(self, rank: int) -> contextlib.AbstractContextManager[Any]:
+        """Where BLAS makes the passes, its idle threads spin on the cores that ours would need."""
+        return contextlib.nullcontext() if self.on_device else serial_kernels()
 
     def refuse(self, what: str) -> NoReturn:
         data = f"a tensor on {self.device}" if self.on_device else "complex data"
@@ -275,7 +281,7 @@ class DeviceTensor(Storage):
 
         def square(box: Box) -> Array:
             flat = xp.reshape(self.device.convert(self.read(box), dtype), (-1,))
-            return xp.real(xp.conj(flat) @ flat) if dtype.kind == "c" else flat @ flat
+            return xp.real(xp.vecdot(flat, flat)) if dtype.kind == "c" else flat @ flat
 
         with np.errstate(all="ignore"):
             return float(self.device.get(xp.stack(list(map(square, self.boxes()))), FLOAT64).sum())
