@@ -58,7 +58,7 @@ def _complex_normal(rng, shape):
 
 
 def _complex_signal(label):
-    """Random or collinear factors, or sources so many degrees apart as an array of sensors sees them, with 10% noise."""
+    """Random or collinear factors, or sources so many degrees apart as a sensor array sees them, with 10% noise."""
     name, rank, kind = label.split()
     rng, shape, rank = np.random.default_rng(77), shape_of(name), 2 if TINY else int(rank[1:])
     factors = [_complex_normal(rng, (length, rank)) for length in shape]

@@ -52,7 +52,7 @@ def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:
 
     It is near 100 if the components suit the data, and falls, often far below 0, when there are too
     many. The scale is put in mode 0, and missing cells are filled from the model. So is a cell whose
-    weight is below that of the signal, in proportion.
+    weight is below that of the signal, in proportion. Offsets are left out of G.
 
     Parameters
     ----------
@@ -86,5 +86,7 @@ def core_consistency(tensor: Any, model: Any, *, observed: Any = None) -> float:
     check_shape(data, factors, "model")
     rank, order = len(weights), len(factors)
     checks.fits_in_memory(3 * 8 * rank**order, f"the core of a rank-{rank} model with {order} modes")
-    misfit = _least_squares_core(data, factors) - identity_tensor(rank, order)
+    if rank > order and all((np.delete(f[:, -order:], n, axis=1) == 1).all() for n, f in enumerate(given)):
+        rank -= order  # no core tells the offsets' equal columns apart
+    misfit = _least_squares_core(data, factors)[(slice(rank),) * order] - identity_tensor(rank, order)
     return float(100 * (1 - np.vdot(misfit, misfit).real / rank))

@@ -153,6 +153,7 @@ def test_offsets_are_the_last_components():
     x = signal + sum(np.ix_(*(rng.standard_normal(n) for n in shape)))
     fit = fc.cp(x, 2, constraints=POSITIVE, offsets=True)
     assert fit.rel_error < 1e-8
+    assert fc.core_consistency(x, fit) > 99.99
     for mode, factor in enumerate(fit.model.factors):
         assert factor[:, :2].min() >= 0
         assert mode == 0 or abs(factor[:, 2 + mode].mean()) < 1e-12
