@@ -31,12 +31,14 @@ def tour(*arguments, **environment):
 
 def test_kernels_cached_by_different_processes(tmp_path):
     """Each process makes the same calls with other types, so Numba's counters give those the same numbers."""
-    tours = "sparse:3:f8", "sparse:4:f8", "sparse:3:f4", "dense:3:f8", "dense:3:f4"
+    tours = "sparse:3:f8", "sparse:4:f8", "sparse:3:f4", "dense:3:f8", "dense:3:f4", "newton:3:f8", "newton:3:f4"
     apart = [tour(each, NUMBA_CACHE_DIR=tmp_path) for each in tours]
     together = tour(*reversed(tours), NUMBA_CACHE_DIR=tmp_path)
     assert not together["compiled"]
     assert together["results"] == {name: result for run in apart for name, result in run["results"].items()}
-    assert {name.split()[0] for name, found in together["symbols"].items() if len(found) < 2} == ONE_SIGNATURE
+    counts = [(name.split()[0], len(found)) for name, found in together["symbols"].items()]
+    counts.remove(("_iterate", 0))  # it never runs in parallel
+    assert {name for name, count in counts if count < 2} == ONE_SIGNATURE
     symbols = [symbol for kernel in together["symbols"].values() for own in kernel.values() for symbol in own]
     assert {symbol for symbol in symbols if symbols.count(symbol) > 1} <= {"NRT_incref", "NRT_decref"}
 

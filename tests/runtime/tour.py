@@ -10,6 +10,8 @@ if "--plain" in sys.argv:
 import numpy as np
 
 import fastcpd as fc
+from fastcpd.kernels.newton.complex_iteration import iteration_for
+from fastcpd.kernels.newton.iteration import Stop
 from fastcpd.runtime import jit, threads
 from fastcpd.runtime.clock import on_first_compile
 
@@ -43,6 +45,15 @@ def dense(x, factors):
     yield fc.COO(np.zeros((40_000, 2), f"i{x.itemsize}"), np.ones(40_000), (1, 1)).values
     for core in x[0, 0, :2], x[:2, :2, :2]:
         yield fc.predict((core, factors), [[1, 2, 3]])
+
+
+def newton(_, factors):
+    """The iteration has one signature for real factors, and one for complex ones."""
+    factors = [factor * (1 if factor.itemsize == 8 else np.complex128(1j)) for factor in factors]
+    solver = iteration_for(factors[0].dtype)((6, 6, 6), 2, core=np.ones((6, 6, 6), factors[0].dtype))
+    solver.start(factors, None, Stop())
+    solver.run(3)
+    yield from solver.point()
 
 
 def fits(x, factors):

@@ -112,7 +112,9 @@ def peak_bytes(call):
 
 
 def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+    """GenTen's own BLAS, which other tests may have loaded, is built without threads."""
+    pools = (pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    return {pool["num_threads"] for pool in pools if pool.get("threading_layer") != "disabled"}
 
 
 def start_python(*arguments, cwd=None, **environment):
