@@ -1,7 +1,5 @@
 """The choice of rank, its time and its success; and how often default settings reach a published fit."""
 
-from unittest import mock
-
 import numpy as np
 from tensorly.cp_tensor import CPTensor
 from tensorly.decomposition import parafac
@@ -19,19 +17,14 @@ PROBLEMS, RANKS = (1, range(1, 3)) if TINY else (20, range(1, 11))
 
 
 def _scan_and_starts(case):
-    """The scan, and the factors that each start of each rank began with."""
-    begun, initial_state = [], fc.solvers.initial_state
-
-    def recorded(problem, init, *arguments, **options):
-        state = initial_state(problem, init, *arguments, **options)
-        begun.extend([state] if isinstance(init, str) else [])  # a model is a start that goes on
-        return state
-
-    with mock.patch.object(fc.solvers, "initial_state", recorded):
-        scan = fc.select_rank(case.tensor, range(1, case.rank + 1), **OPTIONS)
-    ends = [start for fit in scan.fits.values() for start in fit.starts]
-    pairs = zip(begun[: len(ends)], ends, strict=True)  # the cross-validation fits come last
-    return scan, [(state.factors, end.rel_error) for state, end in pairs]
+    """The scan, and for each start of each rank, a plain start and the error that ours reached."""
+    scan, starts = fc.select_rank(case.tensor, range(1, case.rank + 1), **OPTIONS), []
+    for rank, fit in scan.fits.items():
+        problem = fc.solvers.Problem(case.tensor, rank)
+        for number, end in enumerate(fit.starts):
+            begun = fc.solvers.initial_state(problem, "random" if number else "auto", number)
+            starts.append((begun.factors, end.rel_error))
+    return scan, starts
 
 
 def _tensorly_run(tensor, factors, goal, linesearch):
@@ -48,9 +41,9 @@ def _tensorly_run(tensor, factors, goal, linesearch):
 
 
 class RankScan(Suite):
-    """`select_rank` beside a TensorLy loop over the same ranks and starts.
+    """`select_rank` beside a TensorLy loop over the same ranks, with as many starts.
 
-    Each of TensorLy's runs begins where one of ours did. It stops within 0.1% of that start's error,
+    Each of TensorLy's runs begins at a plain start. It stops within 0.1% of the error of one of our starts,
     or once it has converged by our `tol`, or after `MOST_SWEEPS`. Its loop holds out no cells and
     computes no diagnostics, though our time includes both.
     """
