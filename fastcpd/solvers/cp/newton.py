@@ -55,7 +55,7 @@ class Newton:
         self._weight = math.sqrt(tensor.mean_weight * tensor.typical_weight)
         core = math.prod(min(length, 2 * problem.rank) for length in problem.shape)
         # A leap makes the partial products of the sweeps stale, so it may take their place.
-        self._releases = not has_room(problem, core)
+        self._releases = not has_room(problem, 2 * core)  # making the copy takes as much again
         self.compresses = tensor.compressible and has_room(problem, core, spare_bytes(problem))
 
     @classmethod
